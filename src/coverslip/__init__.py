@@ -1,0 +1,39 @@
+"""From H&E slides and a clinical table to a validated biomarker."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from coverslip.encoders.registry import list_encoders as list_encoders
+    from coverslip.errors import CoverslipError as CoverslipError
+    from coverslip.store.features import read_features as read_features
+    from coverslip.stream.tiles import read_tiles as read_tiles
+    from coverslip.workflows.demo import demo as demo
+    from coverslip.workflows.embed import embed as embed
+    from coverslip.workflows.predict import predict as predict
+    from coverslip.workflows.run import run as run
+
+__version__ = "0.1.0"
+
+# Loaded on first use, so that `import coverslip` and `--help` stay quick.
+_HOMES = {
+    "CoverslipError": "errors",
+    "demo": "workflows.demo",
+    "embed": "workflows.embed",
+    "list_encoders": "encoders.registry",
+    "predict": "workflows.predict",
+    "read_features": "store.features",
+    "read_tiles": "stream.tiles",
+    "run": "workflows.run",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'coverslip' has no attribute {name!r}")
+    return getattr(import_module(f"coverslip.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

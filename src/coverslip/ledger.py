@@ -1,0 +1,67 @@
+"""The rules that a command applied, and all that it left out."""
+
+import logging
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import pandas as pd
+
+from coverslip.errors import CoverslipError, FileError, some
+
+log = logging.getLogger("coverslip")
+
+# At these stages a file failed. At the others it was left out by a rule.
+FAILURE_STAGES = ("read", "tissue", "embed")
+
+
+class Exclusion(NamedTuple):
+    sample: str
+    stage: str
+    reason: str
+
+
+@dataclass
+class Ledger:
+    rules: list[str] = field(default_factory=list)
+    exclusions: set[Exclusion] = field(default_factory=set)
+    _said: set[str] = field(default_factory=set)
+
+    def say(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            log.info("%s", text)
+
+    def rule(self, text: str) -> None:
+        """Log a choice made for the user, and keep it for the report."""
+        self.say(text)
+        if text not in self.rules:
+            self.rules.append(text)
+
+    def exclude(self, sample: str, stage: str, reason: str) -> None:
+        self.exclusions.add(Exclusion(sample, stage, reason))
+
+    def fail(self, sample: str, error: FileError, stage: str | None = None) -> None:
+        log.warning("Left out: %s", error)
+        self.exclude(sample, stage or error.stage, str(error))
+
+    def excluded(self) -> pd.DataFrame:
+        return pd.DataFrame(sorted(self.exclusions), columns=list(Exclusion._fields))
+
+    def nothing_left(self) -> CoverslipError:
+        reasons = sorted({e.reason for e in self.exclusions})
+        failures = sorted(e.reason for e in self.exclusions if e.stage in FAILURE_STAGES)
+        return CoverslipError(f"No file could be used. {some(failures or reasons, 3)}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """What every command returns."""
+
+    excluded: pd.DataFrame
+    """All that was left out: sample, stage, reason."""
+
+    @property
+    def failed(self) -> list[str]:
+        """The samples whose files could not be read or embedded."""
+        rows = self.excluded[self.excluded["stage"].isin(FAILURE_STAGES)]
+        return sorted(set(rows["sample"]))

@@ -1,0 +1,37 @@
+"""Progress as log records, which the command line draws on one line."""
+
+import logging
+import time
+from datetime import timedelta
+
+log = logging.getLogger("coverslip.progress")
+
+
+class Progress:
+    """Counts tiles while the total is still an estimate from the files seen so far."""
+
+    def __init__(self, files: int) -> None:
+        self.files = files
+        self.files_seen = self.tiles_seen = self.tiles_done = 0
+        self._started = self._logged = time.perf_counter()
+
+    def expect(self, tiles: int, files: int = 1) -> None:
+        self.files_seen += files
+        self.tiles_seen += tiles
+
+    @property
+    def rate(self) -> float:
+        return self.tiles_done / max(time.perf_counter() - self._started, 1e-9)
+
+    def advance(self, tiles: int) -> None:
+        self.tiles_done += tiles
+        if time.perf_counter() - self._logged < 0.5 or not self.tiles_done:
+            return
+        self._logged = time.perf_counter()
+        total = self.tiles_seen * self.files / self.files_seen
+        left = timedelta(seconds=round((total - self.tiles_done) / self.rate))
+        about = "" if self.files_seen == self.files else "about "
+        log.info(
+            f"{self.tiles_done:,} of {about}{total:,.0f} tiles, "
+            f"{self.rate:,.0f} tiles/s, {left} left"
+        )

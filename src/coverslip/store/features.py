@@ -1,0 +1,86 @@
+"""A slide's feature file: one HDF5 file, written as its batches arrive."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from coverslip.errors import FileError
+from coverslip.store.atomic import atomic
+from coverslip.store.versions import FORMAT_VERSION, require_readable
+
+_CHUNK_ROWS = 16
+
+
+@dataclass(frozen=True)
+class Features:
+    features: np.ndarray
+    """(tiles, width)"""
+    coords: np.ndarray | None
+    """(tiles, 2): x and y of each tile's top-left corner, in level-0 pixels."""
+    attrs: dict[str, Any]
+
+
+@contextmanager
+def open_features(path: Path) -> Iterator[h5py.File]:
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            require_readable(int(file.attrs.get("format_version", 0)), path)
+            yield file
+    except (OSError, KeyError) as error:
+        raise FileError(
+            f"{path}: not a readable feature file ({error}). Copy or make it again."
+        ) from None
+
+
+def attributes(file: h5py.File) -> dict[str, Any]:
+    """The file's attributes as plain Python values."""
+    attrs = {k: v.tolist() if hasattr(v, "tolist") else v for k, v in file.attrs.items()}
+    if "format_version" in attrs and "recipe" in attrs:
+        attrs["recipe"] = json.loads(attrs["recipe"])
+    return attrs
+
+
+def read_features(path: str | Path) -> Features:
+    """Read a feature file that Coverslip wrote."""
+    with open_features(Path(path)) as file:
+        coords = file["coords"][()] if "coords" in file else None
+        return Features(file["features"][()], coords, attributes(file))
+
+
+def stored_attributes(path: Path) -> dict[str, Any]:
+    """A file's attributes. A missing or damaged file has none."""
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            require_readable(int(file.attrs.get("format_version", 0)), path)
+            return attributes(file)
+    except OSError:
+        return {}
+
+
+@contextmanager
+def create_features(path: Path, recipe: Mapping[str, Any]) -> Iterator[h5py.File]:
+    """Yield a new feature file, which appears at `path` when the block succeeds."""
+    with atomic(path) as partial, partial.open("wb+") as raw, h5py.File(raw, "w") as file:
+        file.attrs.update(
+            format_version=FORMAT_VERSION,
+            encoder=recipe["encoder"],
+            recipe=json.dumps(recipe, sort_keys=True),
+        )
+        yield file
+
+
+def append_rows(file: h5py.File, name: str, rows: np.ndarray) -> None:
+    if name not in file:
+        width = rows.shape[1]
+        file.create_dataset(
+            name, (0, width), rows.dtype, maxshape=(None, width), chunks=(_CHUNK_ROWS, width)
+        )
+    dataset = file[name]
+    dataset.resize(len(dataset) + len(rows), axis=0)
+    dataset[len(dataset) - len(rows) :] = rows

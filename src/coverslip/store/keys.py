@@ -1,0 +1,31 @@
+"""Keys that name a result by all that made it, and a file by its content."""
+
+import hashlib
+import json
+from pathlib import Path
+
+WHOLE_FILE_BYTES = 8 * 2**20
+_BLOCKS, _BLOCK_BYTES = 32, 16 * 2**10
+
+
+def key_of(*parts: object) -> str:
+    """Hash values that JSON can hold."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def hash_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def fingerprint(path: Path) -> str:
+    """Hash a small file whole, and a large one by its size and evenly spaced blocks."""
+    size = path.stat().st_size
+    if size <= WHOLE_FILE_BYTES:
+        return hash_file(path)
+    digest = hashlib.sha256(str(size).encode())
+    with path.open("rb") as file:
+        for block in range(_BLOCKS):
+            file.seek((size - _BLOCK_BYTES) * block // (_BLOCKS - 1))
+            digest.update(file.read(_BLOCK_BYTES))
+    return digest.hexdigest()
