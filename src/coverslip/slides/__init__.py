@@ -1,0 +1,1 @@
+"""Slide formats, tissue and tiles."""

@@ -1,0 +1,87 @@
+"""Tile geometry: from a physical scale to pixels of one level."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from coverslip.errors import FileError
+from coverslip.slides.slide import Level, Slide
+
+SCALE_TOLERANCE = 0.02
+MAX_ENLARGEMENT = 1.5
+
+
+class Tiling(NamedTuple):
+    tile_px: int
+    mpp: float
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Squares of `read_px` on one level, each delivered at `tile_px`."""
+
+    level: int
+    downsample: float
+    read_px: int
+    tile_px: int
+    reduction: int
+    """How much of the shrinking the decoder does."""
+    cells: np.ndarray
+    """(tiles, 2): column and row of each tile, row by row, which is also the file's order."""
+
+    @property
+    def span0_px(self) -> float:
+        """A tile's side in level-0 pixels."""
+        return self.read_px * self.downsample
+
+    @property
+    def coords(self) -> np.ndarray:
+        return np.rint(self.cells * self.span0_px).astype(np.int64)
+
+    def select(self, chosen: np.ndarray | slice) -> "Grid":
+        return replace(self, cells=self.cells[chosen])
+
+
+def _reduction(level: Level, read_px: int, tile_px: int) -> int:
+    # Shrinking twice strays from one area resize, unless the second step is whole or large.
+    for reduction in (8, 4, 2):
+        rest = read_px / reduction / tile_px
+        whole = read_px % reduction == 0 and reduction <= level.max_reduction
+        if whole and (rest == 1 or rest >= 2):
+            return reduction
+    return 1
+
+
+def best_level(slide: Slide, downsample: float) -> int:
+    """The smallest level that is still fine enough."""
+    limit = downsample * (1 + SCALE_TOLERANCE)
+    return max((i for i, lv in enumerate(slide.levels) if lv.downsample <= limit), default=0)
+
+
+def cover(slide: Slide, level: int, read_px: int, tile_px: int) -> Grid:
+    """All tiles that touch the scanned part of the slide."""
+    downsample, (x, y, width, height) = slide.levels[level].downsample, slide.bounds
+    span = read_px * downsample
+    columns, rows = np.meshgrid(
+        np.arange(int(x // span), int(np.ceil((x + width) / span))),
+        np.arange(int(y // span), int(np.ceil((y + height) / span))),
+    )
+    cells = np.stack([columns.ravel(), rows.ravel()], axis=1)
+    reduction = _reduction(slide.levels[level], read_px, tile_px)
+    return Grid(level, downsample, read_px, tile_px, reduction, cells)
+
+
+def plan_grid(slide: Slide, slide_mpp: float, tiling: Tiling) -> Grid:
+    downsample = tiling.mpp / slide_mpp
+    if downsample < 1 / MAX_ENLARGEMENT:
+        raise FileError(
+            f"{slide.path}: scanned at {slide_mpp:.3g} µm/px, too coarse for tiles at "
+            f"{tiling.mpp:g} µm/px. Use a finer scan, or a coarser --mpp."
+        )
+    level = best_level(slide, downsample)
+    factor = downsample / slide.levels[level].downsample
+    power_of_two = 2 ** max(round(np.log2(factor)), 0)
+    if abs(power_of_two / factor - 1) <= SCALE_TOLERANCE + 1e-9:
+        factor = power_of_two
+    return cover(slide, level, round(tiling.tile_px * factor), tiling.tile_px)

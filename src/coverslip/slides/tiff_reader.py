@@ -1,0 +1,150 @@
+"""The fast path: TIFF and SVS, decoded straight from their stored tiles."""
+
+import hashlib
+import logging
+import math
+import re
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+import cv2
+import imagecodecs
+import numpy as np
+import simplejpeg
+import tifffile
+
+from coverslip.errors import FileError
+from coverslip.slides.slide import DamagedChunk, Level, Slide, flatten_alpha, true_downsample
+from coverslip.store.keys import key_of
+
+# tifffile logs each oddity of a vendor's file. What matters here is raised instead.
+logging.getLogger("tifffile").setLevel(logging.CRITICAL)
+
+Decoder = Callable[[bytes, int, int], np.ndarray]
+"""(stored bytes, chunk index, reduction) to pixels."""
+
+_JPEG, _APERIO_J2K_YCBCR = 7, 33003
+_RGB = 2
+_J2K_CHROMA_STEP = 46  # the byte of a codestream that holds the second component's x step
+_MICRONS_IN = {2: 25_400, 3: 10_000, 4: 1_000, 5: 1}  # by ResolutionUnit
+
+# Aperio's RGB tiles do not say that they are RGB. Adobe's marker with transform 0 does.
+_START_AS_RGB = b"\xff\xd8\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
+
+
+class TiffReader(Slide):
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._tiff = tifffile.TiffFile(path)
+        self._reading = threading.Lock()
+        try:
+            self._pages = self._pyramid()
+            self._require_whole()
+            self.format = "aperio" if self._tiff.is_svs else "tiff"
+            self.claimed_mpp = self._scale()
+            self.levels, self._decoders = [], []
+            for page in self._pages:
+                jpeg = self._jpeg_decoder(page)
+                self._decoders.append(jpeg or self._general_decoder(page))
+                self.levels.append(self._level(page, can_reduce=jpeg is not None))
+        except BaseException:
+            self.close()
+            raise
+
+    def _pyramid(self) -> list[tifffile.TiffPage]:
+        base = self._tiff.pages.first
+        if base.samplesperpixel < 3 or base.bitspersample != 8 or base.planarconfig != 1:
+            raise FileError(
+                f"{self.path}: not an 8-bit RGB image. Export it as an RGB pyramidal TIFF."
+            )
+        pages = [base]
+        others = [page.aspage() for page in base.pages or self._tiff.pages[1:]]
+        for page in sorted(others, key=lambda page: -page.imagewidth):
+            # Labels, macros and thumbnails are untiled or have another shape.
+            expected_height = base.imagelength * page.imagewidth / base.imagewidth
+            same_shape = abs(page.imagelength - expected_height) <= 2 + expected_height / 200
+            smaller = page.imagewidth < pages[-1].imagewidth
+            if page.is_tiled and same_shape and smaller and page.shape[2:] == base.shape[2:]:
+                pages.append(page)
+        return pages
+
+    def _require_whole(self) -> None:
+        for page in self._pages:
+            ends = np.add(page.dataoffsets, page.databytecounts)
+            if len(ends) < math.prod(page.chunked) or ends.max() > self._tiff.filehandle.size:
+                raise FileError(
+                    f"{self.path}: the file is truncated: it ends before its image does. "
+                    "Copy or download it again."
+                )
+
+    def _scale(self) -> tuple[float, float] | None:
+        base = self._pages[0]
+        if stated := re.search(r"\|\s*MPP\s*=\s*(\d*[.,]?\d+)", base.description):
+            return (float(stated[1].replace(",", ".")),) * 2
+        unit = _MICRONS_IN.get(base.resolutionunit)
+        x, y = (base.tags.valueof(tag, (0, 1)) for tag in ("XResolution", "YResolution"))
+        return (unit * x[1] / x[0], unit * y[1] / y[0]) if unit and x[0] and y[0] else None
+
+    def _level(self, page: tifffile.TiffPage, can_reduce: bool) -> Level:
+        base, size = self._pages[0], (page.imagewidth, page.imagelength)
+        height, width = page.chunks[:2]
+        reduction = math.gcd(8, width, height) if can_reduce else 1
+        downsample = true_downsample((base.imagewidth, base.imagelength), size)
+        return Level(*size, downsample, width, height, reduction)
+
+    def _stored(self, page: tifffile.TiffPage, index: int) -> bytes:
+        with self._reading:
+            self._tiff.filehandle.seek(page.dataoffsets[index])
+            return self._tiff.filehandle.read(page.databytecounts[index])
+
+    def _jpeg_decoder(self, page: tifffile.TiffPage) -> Decoder | None:
+        """libjpeg-turbo can shrink as it decodes, and reports damage rather than hiding it."""
+        if page.compression != _JPEG or not page.is_tiled or page.samplesperpixel != 3:
+            return None
+        start = _START_AS_RGB if page.photometric == _RGB else b"\xff\xd8"
+        header = start + (page.jpegtables or b"")[2:-2]
+        height, width = page.chunks[:2]
+
+        def decode(stored: bytes, index: int, reduction: int) -> np.ndarray:
+            return simplejpeg.decode_jpeg(
+                header + stored[2:], min_height=height // reduction, min_width=width // reduction
+            )
+
+        return decode
+
+    def _general_decoder(self, page: tifffile.TiffPage) -> Decoder:
+        decode_segment = page.decode
+
+        def decode(stored: bytes, index: int, reduction: int) -> np.ndarray:
+            if page.compression == _APERIO_J2K_YCBCR:
+                return _aperio_ycbcr_to_rgb(stored)
+            pixels = decode_segment(stored, index, jpegtables=page.jpegtables)[0][0]
+            return flatten_alpha(pixels, self.background) if pixels.shape[2] == 4 else pixels
+
+        return decode
+
+    def read_chunk(self, level: int, row: int, column: int, reduction: int) -> np.ndarray | None:
+        page = self._pages[level]
+        index = row * page.chunked[1] + column
+        if not page.databytecounts[index]:
+            return None
+        try:
+            return self._decoders[level](self._stored(page, index), index, reduction)
+        except (ValueError, RuntimeError) as error:
+            raise DamagedChunk(str(error)) from None
+
+    def fingerprint(self) -> str:
+        # Any edit to a compressed tile changes its length, which sampled blocks could miss.
+        lengths = np.array(self._pages[0].databytecounts, "<u8")
+        return key_of(super().fingerprint(), hashlib.sha256(lengths.data).hexdigest())
+
+    def close(self) -> None:
+        self._tiff.close()
+
+
+def _aperio_ycbcr_to_rgb(stored: bytes) -> np.ndarray:
+    pixels = imagecodecs.jpeg2k_decode(stored)
+    # The codec converts colour only where the header says that chroma is subsampled.
+    subsampled = stored[_J2K_CHROMA_STEP] > 1
+    return pixels if subsampled else cv2.cvtColor(pixels[..., [0, 2, 1]], cv2.COLOR_YCrCb2RGB)

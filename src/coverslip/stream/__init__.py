@@ -1,0 +1,1 @@
+"""Slides and patches as batches of tiles, bounded and overlapped."""
