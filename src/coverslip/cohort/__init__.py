@@ -1,0 +1,1 @@
+"""Files, table rows, patients and labels."""

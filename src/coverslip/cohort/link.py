@@ -1,0 +1,185 @@
+"""Joining files to the table's rows, and rows to patients."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import pandas as pd
+
+from coverslip.cohort.matching import FileIndex
+from coverslip.cohort.sources import Source
+from coverslip.cohort.table import Table, is_missing, loosely
+from coverslip.cohort.tcga import tcga_patient
+from coverslip.errors import CoverslipError, count, near_matches, some
+from coverslip.ledger import Ledger
+
+_PATIENT_COLUMNS = frozenset(
+    {"patient", "patientid", "patientidentifier", "patientbarcode", "bcrpatientbarcode"}
+    | {"caseid", "casesubmitterid", "casessubmitterid", "casescaseid"}
+    | {"subject", "subjectid", "participant", "participantid"}
+)
+_NEAR_MISSES_SOUGHT = 20
+
+
+@dataclass(frozen=True)
+class Cohort:
+    table: Table
+    links: pd.DataFrame
+    """sample, patient, row: one line for each file and each table row that names it."""
+    id_column: str
+    patient_column: str | None
+    """None where patients come from TCGA barcodes."""
+    rows_name: Literal["sample", "patient"]
+
+    def keep(self, samples: set[str]) -> "Cohort":
+        return replace(self, links=self.links[self.links["sample"].isin(samples)])
+
+    def values(self, column: str) -> pd.Series:
+        """The column's cell for each line of `links`."""
+        return self.table.cells[column].loc[self.links["row"]].set_axis(self.links.index)
+
+
+@dataclass(frozen=True)
+class _Match:
+    files: dict[str, list[str]]
+    """For each cell that names any."""
+    by_patient: bool
+
+    @property
+    def size(self) -> int:
+        return len(self.files)
+
+
+def _match(cells: pd.Series, index: FileIndex, is_patient: bool) -> _Match:
+    names = [cell for cell in cells.unique() if cell]
+    direct = _Match({cell: files for cell in names if (files := index.files(cell))}, False)
+    # A file that one row names outright is not claimed by another row that merely starts it.
+    named = set().union(*direct.files.values())
+    pooled = {}
+    for cell in names:
+        if is_patient or tcga_patient(cell):
+            own = direct.files.get(cell, [])
+            if files := sorted({*own, *(f for f in index.files_of(cell) if f not in named)}):
+                pooled[cell] = files
+    by_patient = _Match(pooled, True)
+    return by_patient if by_patient.size > direct.size else direct
+
+
+def _choose_id(
+    table: Table, source: Source, id_flag: str | None, patient_columns: list[str]
+) -> tuple[str, _Match]:
+    index = FileIndex(source.samples)
+    names = table.cells.columns
+    columns = [table.find(id_flag, "--id")] if id_flag else list(names[~names.duplicated(False)])
+    matches = {c: _match(table.cells[c], index, c in patient_columns) for c in columns}
+    best = max((match.size for match in matches.values()), default=0)
+    if not best:
+        shown = some(f"{c}: {table.cells[c].iloc[0]!r}" for c in columns)
+        raise CoverslipError(
+            f"{table.name}: no row names a file in {source.path}. The files are "
+            f"{some(source.samples, 3)}; the first row has {shown}. "
+            "Add a column of file names, and give it with --id."
+        )
+    # A column of ages may name a few numbered files by chance; one of patients covers them too.
+    rivals = {c: match for c, match in matches.items() if match.size > best / 2}
+    rivals = {c: match for c, match in rivals.items() if not match.by_patient} or rivals
+    readings = {
+        tuple(tuple(match.files.get(cell, ())) for cell in table.cells[column])
+        for column, match in rivals.items()
+    }
+    if len(readings) > 1:
+        raise CoverslipError(
+            f"{table.name}: columns {some(map(repr, rivals))} all match file names. "
+            "Choose one with --id."
+        )
+    return next(iter(rivals.items()))
+
+
+def _patient_column(table: Table, candidates: list[str], rows: pd.Series) -> str | None:
+    groupings = {
+        tuple(pd.factorize(table.cells[c].loc[rows].str.casefold())[0]) for c in candidates
+    }
+    if len(groupings) > 1:
+        raise CoverslipError(
+            f"{table.name}: {some(map(repr, candidates))} could each be the patient, and they "
+            "differ. Choose one with --patient."
+        )
+    return next(iter(candidates), None)
+
+
+def commonest_spelling(values: pd.Series) -> pd.Series:
+    """Give values that differ only in letter case one spelling."""
+    tally = values.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+    spelling = {value.casefold(): value for value in reversed(tally.index)}
+    return values.map(lambda value: spelling[value.casefold()])
+
+
+def _list_unmatched(cohort: Cohort, source: Source, match: _Match, ledger: Ledger) -> None:
+    files = sorted(set(source.samples).difference(*match.files.values()))
+    ids = cohort.table.cells[cohort.id_column]
+    cells = sorted({cell or f"row {row}" for row, cell in ids.items() if cell not in match.files})
+    for names, others, stage, reason in (
+        (files, cells, "no row", "no row of the table names this file"),
+        (cells, files, "no file", "the table names it, but there is no such file"),
+    ):
+        for number, name in enumerate(names):
+            near = near_matches(name, others, 0.8) if number < _NEAR_MISSES_SOUGHT else []
+            ledger.exclude(name, stage, f"{reason}; near match: {near[0]}" if near else reason)
+    if files or cells:
+        ledger.rule(
+            f"Left out {count(len(files), 'file')} with no row, "
+            f"and {count(len(cells), 'id')} with no file."
+        )
+
+
+def link(
+    table: Table, source: Source, ledger: Ledger, id_flag: str | None, patient_flag: str | None
+) -> Cohort:
+    names = table.cells.columns.unique()
+    named = [patient_flag] if patient_flag else [c for c in names if loosely(c) in _PATIENT_COLUMNS]
+    candidates = [table.find(name, "--patient") for name in named]
+    id_column, match = _choose_id(table, source, id_flag, candidates)
+    for cell, files in match.files.items():
+        if len(files) > 1 and not match.by_patient:
+            shown = some(source.samples[file].path for file in files)
+            raise CoverslipError(
+                f"{table.name}: {cell!r} could mean {shown}. Add the folder or extension."
+            )
+    ids = table.cells[id_column].items()
+    lines = [(file, row) for row, cell in ids for file in match.files.get(cell, ())]
+    links = pd.DataFrame(sorted(lines), columns=["sample", "row"])
+    ledger.rule(f"Column {id_column!r} names the {'patients' if match.by_patient else 'files'}.")
+
+    patient_column = _patient_column(table, candidates, links["row"])
+    cohort = Cohort(
+        table, links, id_column, patient_column, "patient" if match.by_patient else "sample"
+    )
+    _list_unmatched(cohort, source, match, ledger)
+    return replace(cohort, links=_with_patients(cohort, ledger))
+
+
+def _with_patients(cohort: Cohort, ledger: Ledger) -> pd.DataFrame:
+    links, column, table = cohort.links, cohort.patient_column, cohort.table
+    if column is None:
+        patients = links["sample"].map(tcga_patient)
+        if patients.isna().any():
+            raise CoverslipError(
+                f"{table.name}: no column is plainly the patient, and folds must keep a patient's "
+                f"files together. Give --patient COLUMN, or --patient {cohort.id_column!r} "
+                "if every row is its own patient."
+            )
+        ledger.rule("Patients are the first 12 characters of the TCGA barcodes.")
+    else:
+        patients = cohort.values(column)
+        unknown = is_missing(patients) & (patients != cohort.values(cohort.id_column))
+        for sample in set(links["sample"][unknown]) - set(links["sample"][~unknown]):
+            ledger.exclude(sample, "patient", f"its {column!r} is missing")
+        links, patients = links[~unknown], commonest_spelling(patients[~unknown])
+        ledger.rule(f"Column {column!r} groups the files by patient.")
+    links = links.assign(patient=patients)
+    shared = links[links.groupby("sample")["patient"].transform("nunique") > 1]
+    for sample, rows in shared.groupby("sample"):
+        raise CoverslipError(
+            f"{table.name}: rows {some(rows['row'])} give the file {sample} to different patients "
+            f"({some(rows['patient'].unique())}). Correct them, or name each file in its own row."
+        )
+    return links

@@ -1,0 +1,67 @@
+"""From a CSV, TSV or Excel file to rows of text."""
+
+import csv
+import io
+from collections import Counter
+from datetime import datetime, time
+from pathlib import Path
+
+import charset_normalizer
+import pandas as pd
+from python_calamine import CalamineError, CalamineWorkbook
+
+from coverslip.errors import CoverslipError
+
+Rows = list[list[str]]
+
+WORKBOOK_SUFFIXES = frozenset({".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"})
+MAX_TABLE_BYTES = 2**30
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+
+
+def cell_text(value: object) -> str:
+    """A spreadsheet's or DataFrame's cell as a person would have typed it."""
+    if value is None or value is pd.NA or value != value:
+        return ""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    if isinstance(value, datetime) and value.time() == time():
+        return value.date().isoformat()
+    return str(value)
+
+
+def read_sheets(path: Path) -> dict[str, Rows]:
+    """Each sheet by its name. A text file is one sheet, with no name."""
+    try:
+        if path.stat().st_size > MAX_TABLE_BYTES:
+            raise CoverslipError(
+                f"{path}: larger than the limit of 1 GiB for a table. Keep only the needed columns."
+            )
+        if path.suffix.lower() in WORKBOOK_SUFFIXES:
+            book = CalamineWorkbook.from_path(path)
+            sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
+            return {
+                name: [[cell_text(cell) for cell in row] for row in sheet.to_python(False)]
+                for name, sheet in sheets.items()
+            }
+        text = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=1).best()
+        if text is None:
+            raise CoverslipError(f"{path}: not a text or Excel table. Save it as CSV (UTF-8).")
+        return {"": _split(str(text))}
+    except OSError as error:
+        raise CoverslipError(f"{path}: cannot be read ({error.strerror or error}).") from None
+    except (CalamineError, csv.Error) as error:
+        raise CoverslipError(f"{path}: not a readable table ({error}). Save it again.") from None
+
+
+def _split(text: str) -> Rows:
+    def rows(part: str, separator: str) -> Rows:
+        lines = io.StringIO(part, newline="")
+        return list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+
+    def regularity(separator: str) -> tuple[int, int]:
+        # The true separator gives the most rows of one width; a decimal comma misses the header.
+        widths = Counter(len(row) for row in rows(text[:100_000], separator) if len(row) > 1)
+        return max(((number, width) for width, number in widths.items()), default=(0, 0))
+
+    return rows(text, max("\t;,|", key=regularity))

@@ -1,0 +1,102 @@
+"""Patches to shards of features, doing only what is missing or stale."""
+
+import logging
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+
+from coverslip.errors import FileError, count
+from coverslip.features.encoding import Encoding, encoding
+from coverslip.features.feature_set import FeatureSet
+from coverslip.features.recipe import Recipe
+from coverslip.features.survey import Survey
+from coverslip.ledger import Ledger
+from coverslip.settings import Settings
+from coverslip.slides.patches import read_patch
+from coverslip.store.features import read_features, stored_attributes
+from coverslip.store.shards import SHARD_PATTERN, add_shard, index_shards
+from coverslip.threads import ordered_map
+
+log = logging.getLogger("coverslip")
+
+_SHARD_ROWS = 2048  # at most this much work is lost to an interruption
+
+Encoded = tuple[str, dict[str, np.ndarray] | FileError]
+
+
+class _Shelf:
+    """One recipe's folder in the store. A patch is looked up by its content, not its name."""
+
+    def __init__(self, recipe: Recipe, store: Path, contents: dict[str, str]) -> None:
+        self.recipe, self.folder, self.contents = recipe, store / recipe.folder_name, contents
+        shards = {path: stored_attributes(path) for path in self.folder.glob(SHARD_PATTERN)}
+        index = index_shards(path for path in shards if shards[path])
+        by_content = {row.content: row for row in index.values()}
+        rows = {sample: by_content[key] for sample, key in contents.items() if key in by_content}
+        stored = {path: read_features(path).features for path in {r.path for r in rows.values()}}
+        self.vectors = {sample: stored[row.path][row.row] for sample, row in rows.items()}
+        # Renamed patches get rows of their own, so that the folder can serve as a source.
+        self.unsaved = [s for s in rows if s not in index or index[s].content != contents[s]]
+        if self.unsaved:
+            self.save(shards[rows[self.unsaved[0]].path]["precision"])
+
+    def add(self, sample: str, vector: np.ndarray, precision: str) -> None:
+        self.vectors[sample] = vector
+        self.unsaved.append(sample)
+        if len(self.unsaved) == _SHARD_ROWS:
+            self.save(precision)
+
+    def save(self, precision: str) -> None:
+        if self.unsaved:
+            contents = [self.contents[sample] for sample in self.unsaved]
+            features = np.stack([self.vectors[sample] for sample in self.unsaved])
+            add_shard(self.folder, self.recipe.facts, self.unsaved, contents, features, precision)
+        self.unsaved = []
+
+
+def embed_patches(
+    survey: Survey, samples: list[str], recipes: list[Recipe], settings: Settings, ledger: Ledger
+) -> list[FeatureSet]:
+    contents = {sample: survey.contents[sample] for sample in samples}
+    shelves = {r.key: _Shelf(r, settings.store_folder, contents) for r in recipes}
+    lacking = {s: [r for r in recipes if s not in shelves[r.key].vectors] for s in samples}
+    lacking = {sample: missing for sample, missing in lacking.items() if missing}
+    if reused := len(samples) - len(lacking):
+        log.info("Reusing the stored features of %s.", count(reused, "patch"))
+    if lacking:
+        needed = [recipe for recipe in recipes if len(shelves[recipe.key].vectors) < len(samples)]
+        with encoding(needed, settings, len(lacking)) as job:
+            job.progress.expect(len(lacking), len(lacking))
+            for sample, vectors in _encode(lacking, survey, job):
+                job.progress.advance(1)
+                if isinstance(vectors, FileError):
+                    ledger.fail(sample, vectors)
+                    continue
+                for key, vector in vectors.items():
+                    shelves[key].add(sample, vector, job.precision(shelves[key].recipe))
+            for recipe in needed:
+                shelves[recipe.key].save(job.precision(recipe))
+    return [FeatureSet(shelf.recipe.facts, vectors=shelf.vectors) for shelf in shelves.values()]
+
+
+def _encode(lacking: dict[str, list[Recipe]], survey: Survey, job: Encoding) -> Iterator[Encoded]:
+    def work(batch: list[str]) -> list[Encoded]:
+        results: list[Encoded] = []
+        images = {}
+        for sample in batch:
+            try:
+                images[sample] = read_patch(survey.source.samples[sample].path)
+            except FileError as error:
+                results.append((sample, error))
+        for (_, recipes), alike in groupby(images, lambda s: (images[s].shape, lacking[s])):
+            names = list(alike)
+            features = job.encode(np.stack([images[name] for name in names]), recipes)
+            results += [(n, {k: f[i] for k, f in features.items()}) for i, n in enumerate(names)]
+        return results
+
+    names = list(lacking)
+    batches = (names[i : i + job.batch_size] for i in range(0, len(names), job.batch_size))
+    for results in ordered_map(work, batches, job.workers):
+        yield from results

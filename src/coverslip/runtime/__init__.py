@@ -1,0 +1,1 @@
+"""The device and the fastest forward pass that it supports."""
