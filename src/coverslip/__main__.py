@@ -1,0 +1,3 @@
+from coverslip.cli.app import app
+
+app(prog_name="coverslip")

@@ -1,0 +1,1 @@
+"""Splits, models, training and the saved predictor."""

@@ -1,0 +1,38 @@
+"""Every sample is a bag of vectors: a slide's tiles, a patient's slides, or one patch."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from coverslip.features.feature_set import FeatureSet
+
+
+@dataclass(frozen=True)
+class Bags:
+    features: FeatureSet
+    files: list[tuple[str, ...]]
+    """The files that each bag joins, in order."""
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        parts = [self.features.bag(sample) for sample in self.files[index]]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def where(self, chosen: Iterable[bool]) -> "Bags":
+        return Bags(self.features, [f for f, keep in zip(self.files, chosen, strict=True) if keep])
+
+    def sizes(self, index: int) -> list[int]:
+        """The number of tiles from each of one bag's files."""
+        return [self.features.mean(sample)[1] for sample in self.files[index]]
+
+    def means(self) -> np.ndarray:
+        """(bags, width): the mean over each bag's tiles."""
+
+        def mean(files: tuple[str, ...]) -> np.ndarray:
+            vectors, sizes = zip(*map(self.features.mean, files), strict=True)
+            return vectors[0] if len(files) == 1 else np.average(vectors, axis=0, weights=sizes)
+
+        return np.array([mean(files) for files in self.files], np.float32)

@@ -1,0 +1,58 @@
+"""Classification metrics under many weightings of the samples at once, which is the bootstrap.
+
+`weights` is (weightings, samples) throughout. A metric that is undefined for a weighting is NaN.
+"""
+
+import numpy as np
+
+
+def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    return np.divide(top, bottom, out=np.full(top.shape, np.nan), where=bottom > 0)
+
+
+def mean_of_defined(values: np.ndarray | list[np.ndarray]) -> np.ndarray:
+    """The mean over the first axis, leaving out NaN."""
+    stacked = np.asarray(values)
+    return _ratio(np.nansum(stacked, axis=0), np.isfinite(stacked).sum(axis=0))
+
+
+def ranking_metrics(
+    truth: np.ndarray, score: np.ndarray, weights: np.ndarray
+) -> dict[str, np.ndarray]:
+    """AUROC and average precision of one class against the rest."""
+    order = np.argsort(-score, kind="stable")
+    ties = np.flatnonzero(np.diff(score[order], prepend=np.inf))
+    ranked = weights[:, order]
+    positives = np.add.reduceat(ranked * truth[order], ties, axis=1)
+    negatives = np.add.reduceat(ranked * ~truth[order], ties, axis=1)
+    hits, false_alarms = positives.cumsum(axis=1), negatives.cumsum(axis=1)
+    pairs = hits[:, -1] * false_alarms[:, -1]
+    precision = hits / np.maximum(hits + false_alarms, 1e-12)
+    return {
+        "auroc": _ratio((negatives * (hits - positives / 2)).sum(axis=1), pairs),
+        "auprc": _ratio((positives * precision).sum(axis=1), hits[:, -1] * (pairs > 0)),
+    }
+
+
+def decision_metrics(
+    labels: np.ndarray,
+    predicted: np.ndarray,
+    probabilities: np.ndarray,
+    scored: list[int],
+    weights: np.ndarray,
+) -> dict[str, np.ndarray]:
+    """Per-class metrics are averaged over `scored`: the positive class, or all of several."""
+    classes = np.arange(probabilities.shape[1])
+    truth, called = labels[:, None] == classes, predicted[:, None] == classes
+    total = weights.sum(axis=1)
+    actual, calls, hits = ((weights @ part).T for part in (truth, called, truth & called))
+    recall = _ratio(hits, actual)
+    squared_error = (weights @ (probabilities - truth) ** 2).T
+    return {
+        "accuracy": _ratio(hits.sum(axis=0), total),
+        "balanced_accuracy": mean_of_defined(recall),
+        "f1": mean_of_defined(_ratio(2 * hits, actual + calls)[scored]),
+        "sensitivity": mean_of_defined(recall[scored]),
+        "specificity": mean_of_defined(1 - _ratio(calls - hits, total - actual)[scored]),
+        "brier": _ratio(squared_error[scored].mean(axis=0), total),
+    }

@@ -1,0 +1,199 @@
+"""`coverslip run`: embed, validate, refit, report."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from coverslip.cohort.duplicates import drop_duplicates
+from coverslip.cohort.link import Cohort, link
+from coverslip.cohort.sources import Source, find_samples
+from coverslip.cohort.table import read_table, table_from_frame
+from coverslip.cohort.targets import Target, describe, make_target
+from coverslip.explain.examples import choose_examples
+from coverslip.explain.heatmaps import write_heatmaps
+from coverslip.features.embed import choose_recipes, obtain_features
+from coverslip.features.feature_set import FeatureSet
+from coverslip.features.survey import survey
+from coverslip.learn.patients import patient_table
+from coverslip.learn.registry import FOR_BAGS, FOR_VECTORS, model_names
+from coverslip.learn.splits import Splits, make_splits
+from coverslip.learn.validation import validate
+from coverslip.ledger import Ledger, Result
+from coverslip.report.findings import Findings, pair_name
+from coverslip.report.run_page import write_run_page
+from coverslip.runtime.device import choose_device, torch_threads
+from coverslip.settings import Study
+from coverslip.store.folder import OutputFolder
+from coverslip.threads import available_cores
+from coverslip.workflows.study import load_study, study_file, versions
+
+log = logging.getLogger("coverslip")
+
+_TABLES = ("metrics.csv", "predictions.csv", "patients.csv", "excluded.csv")
+OWNED = (*_TABLES, "study.toml", "report.html", "models", "figures", "heatmaps")
+_FRAME_COPY = "table.csv"
+_TRAINING_THREADS = 8  # the networks are small, and more threads only contend
+
+Task = tuple[Target, Splits]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunResult(Result):
+    out: Path
+    report: Path
+    summary: str
+    """The result, in one sentence for each target."""
+    metrics: pd.DataFrame
+    predictions: pd.DataFrame
+    patients: pd.DataFrame
+
+
+def run(
+    source: str | Path | None = None,
+    table: str | Path | pd.DataFrame | None = None,
+    **options: Any,
+) -> RunResult:
+    """Carry out a study. `source` may be a `study.toml`; the keywords are those of `Study`."""
+    frame = table if isinstance(table, pd.DataFrame) else None
+    study = load_study(source, {"table": table if frame is None else _FRAME_COPY, **options})
+    ledger, models = Ledger(), model_names(study.model)
+    choose_device(study.device)
+    if frame is None:
+        out = OutputFolder(study.out, "run", OWNED, [study.table])
+        named = [*study.target, study.id, study.patient, study.split]
+        clinical = read_table(study.table, filter(None, named))
+    else:
+        study = study.model_copy(update={"table": study.out / _FRAME_COPY})
+        out = OutputFolder(study.out, "run", [*OWNED, _FRAME_COPY])
+        clinical = table_from_frame(frame)
+    for name in study.target:
+        clinical.find(name, "--target")
+    found = find_samples(
+        study.source, ledger, wants_images=bool(study.encoder), skip=[study.store_folder]
+    )
+    recipes = choose_recipes(found, study, ledger)
+    cohort = link(clinical, found, ledger, study.id, study.patient)
+
+    with out.listing_exclusions(ledger):
+        # Splitting comes first and again after each loss, so a hopeless study costs nothing.
+        usable = survey(found, _files(_tasks(cohort, study, ledger)), study, ledger)
+        cohort = drop_duplicates(cohort.keep(set(usable.contents)), usable.contents, ledger)
+        tasks = _tasks(cohort, study, ledger)
+        for target, _ in tasks:
+            ledger.say(describe(target))
+        feature_sets = obtain_features(usable, _files(tasks), recipes, study, ledger)
+        cohort = cohort.keep(set.intersection(*(features.samples for features in feature_sets)))
+        tasks = _tasks(cohort, study, ledger)
+        _announce(tasks, study, ledger)
+        models = models or _default_models(tasks, feature_sets[0])
+        findings = _validate(tasks, feature_sets, models, study)
+
+    if frame is not None:
+        out.write(_FRAME_COPY, clinical.cells)
+    resolved = {
+        "model": models,
+        "id": cohort.id_column,
+        "patient": cohort.patient_column,
+        "level": study.level or cohort.rows_name,
+    }
+    tilings = {recipe.tiling for recipe in recipes}
+    if len(tilings) == 1 and (tiling := tilings.pop()):
+        resolved |= tiling._asdict()
+    if len(tasks) == 1:
+        resolved["positive"] = tasks[0][0].positive
+    out.write("study.toml", study_file(study, resolved))
+    _explain(findings, feature_sets, found, out)
+    return _publish(findings, feature_sets, study, ledger, out)
+
+
+def _tasks(cohort: Cohort, study: Study, ledger: Ledger) -> list[Task]:
+    level = study.level or cohort.rows_name
+    columns = dict.fromkeys(cohort.table.find(name, "--target") for name in study.target)
+    targets = [
+        make_target(cohort, name, ledger, level=level, positive=study.positive, split=study.split)
+        for name in columns
+    ]
+    return [(target, make_splits(target, study.folds, study.seed)) for target in targets]
+
+
+def _files(tasks: list[Task]) -> set[str]:
+    return set().union(*(target.files for target, _ in tasks))
+
+
+def _announce(tasks: list[Task], study: Study, ledger: Ledger) -> None:
+    for target, splits in tasks:
+        ledger.rule(describe(target))
+        pooled = target.level == "patient"
+        ledger.rule("A patient's files are pooled." if pooled else "Each file is predicted.")
+        origin = f"with column {study.split!r}" if study.split else f"with seed {study.seed}"
+        test = f" {splits.test.sum():,} samples are kept for the test." if splits.test.any() else ""
+        ledger.rule(f"{len(splits.numbers)} folds by patient, made {origin}.{test}")
+
+
+def _default_models(tasks: list[Task], features: FeatureSet) -> list[str]:
+    pooled = any(len(files) > 1 for target, _ in tasks for files in target.units["files"])
+    bags = pooled or any(features.mean(sample)[1] > 1 for sample in _files(tasks))
+    return FOR_BAGS if bags else FOR_VECTORS
+
+
+def _validate(
+    tasks: list[Task], feature_sets: list[FeatureSet], models: list[str], study: Study
+) -> list[Findings]:
+    findings, device = [Findings(target) for target, _ in tasks], choose_device(study.device)
+    with torch_threads(min(study.workers or available_cores(), _TRAINING_THREADS)):
+        for features in feature_sets:
+            for (target, splits), found in zip(tasks, findings, strict=True):
+                for model in models:
+                    validation = validate(target, splits, features, model, study.seed, device)
+                    found.validations.append(validation)
+                    log.info(
+                        f"{target.name}: {pair_name(validation)} has a cross-validated AUROC of "
+                        f"{validation.scores['cv'].auroc:.3f} ({validation.seconds:.1f} s)."
+                    )
+            features.release()
+    return findings
+
+
+def _explain(
+    findings: list[Findings], feature_sets: list[FeatureSet], source: Source, out: OutputFolder
+) -> None:
+    by_name = {features.name: features for features in feature_sets}
+    for found in findings:
+        for validation in filter(lambda v: v.attention, found.validations):
+            features = by_name[validation.final.card.encoder]
+            maps = write_heatmaps(validation, features, out)
+            examples = choose_examples(validation, found.target, features, source, maps)
+            found.examples[pair_name(validation)] = examples
+
+
+def _publish(
+    findings: list[Findings],
+    feature_sets: list[FeatureSet],
+    study: Study,
+    ledger: Ledger,
+    out: OutputFolder,
+) -> RunResult:
+    validations = [validation for found in findings for validation in found.validations]
+    patients = pd.concat([patient_table(f.target, f.validations) for f in findings], axis=1)
+    tables = {
+        "metrics": pd.concat([v.metrics() for v in validations], ignore_index=True),
+        "predictions": pd.concat([v.predictions for v in validations], ignore_index=True),
+        "patients": patients.sort_index().rename_axis("patient").reset_index(),
+    }
+    for name, table in tables.items():
+        out.write(f"{name}.csv", table)
+    for validation in validations:
+        validation.final.save(out)
+    write_run_page(study.title, findings, feature_sets, ledger, versions(), out)
+    ranked = sorted(validations, key=lambda validation: -validation.scores["cv"].auroc)
+    out.finish({"rules": ledger.rules, "models": [v.final.card.folder for v in ranked]})
+    return RunResult(
+        excluded=ledger.excluded(),
+        out=out.path,
+        report=out.path / "report.html",
+        summary="\n".join(found.headline() for found in findings),
+        **tables,
+    )
