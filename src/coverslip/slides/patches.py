@@ -10,6 +10,7 @@ from coverslip.slides.slide import flatten_alpha
 
 PATCH_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".tif", ".tiff"})
 MAX_PATCH_PX = 1024
+_TILE_WIDTH_TAG = 322
 
 _UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 
@@ -28,7 +29,9 @@ def is_patch(path: Path) -> bool:
             for name in ("JPEG", "PNG", "TIFF"):
                 opener, accepts = Image.OPEN[name]
                 if accepts and accepts(start):
-                    return max(opener(file, str(path)).size) <= MAX_PATCH_PX
+                    image = opener(file, str(path))
+                    tiled = _TILE_WIDTH_TAG in getattr(image, "tag_v2", ())
+                    return max(image.size) <= MAX_PATCH_PX and not tiled
     except _UNREADABLE:
         pass
     return not suffix.startswith(".tif")

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import math
+import os
 import re
 import threading
 from collections.abc import Callable
@@ -94,9 +95,16 @@ class TiffReader(Slide):
         return Level(*size, downsample, width, height, reduction)
 
     def _stored(self, page: tifffile.TiffPage, index: int) -> bytes:
+        file, offset, size = (
+            self._tiff.filehandle,
+            page.dataoffsets[index],
+            page.databytecounts[index],
+        )
+        if hasattr(os, "pread"):  # one call and no lock; Windows lacks it
+            return os.pread(file.fileno(), size, offset)
         with self._reading:
-            self._tiff.filehandle.seek(page.dataoffsets[index])
-            return self._tiff.filehandle.read(page.databytecounts[index])
+            file.seek(offset)
+            return file.read(size)
 
     def _jpeg_decoder(self, page: tifffile.TiffPage) -> Decoder | None:
         """libjpeg-turbo can shrink as it decodes, and reports damage rather than hiding it."""

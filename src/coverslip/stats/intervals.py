@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit, logit
 
 from coverslip.stats.metrics import decision_metrics, mean_of_defined, ranking_metrics
 
@@ -63,16 +64,17 @@ def _spread(values: np.ndarray) -> float:
     return float(defined.std(ddof=1)) if len(defined) > 1 else np.nan
 
 
-def _interval(value: float, error: float, patients: float) -> tuple[float, float]:
-    """Wilson's interval for a proportion with this standard error, so that it stays within 0 to 1.
-
-    A perfect score never varies in a bootstrap. Its interval comes from the number of patients.
-    """
+def _interval(value: float, error: float, patients: int) -> tuple[float, float]:
+    """Symmetric on the logit scale, so that it stays between 0 and 1."""
     variance = value * (1 - value)
-    size = variance / error**2 if error > 1e-9 and variance > 1e-12 else patients
-    centre = (value + _Z**2 / (2 * size)) / (1 + _Z**2 / size)
-    half = _Z * np.sqrt(max(variance, 0) / size + _Z**2 / (4 * size**2)) / (1 + _Z**2 / size)
-    return float(np.clip(centre - half, 0, value)), float(np.clip(centre + half, value, 1))
+    if not (error > 1e-9 and variance > 1e-12):
+        # A perfect score never varies in a bootstrap, so count its patients as Wilson does.
+        from scipy.stats import binomtest
+
+        wilson = binomtest(round(value * patients), patients).proportion_ci(method="wilson")
+        return min(wilson.low, value), max(wilson.high, value)
+    half = _Z * error / variance
+    return float(expit(logit(value) - half)), float(expit(logit(value) + half))
 
 
 def score(held_out: HeldOut, seed: int, resamples: int = RESAMPLES) -> Scores:

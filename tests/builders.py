@@ -1,0 +1,104 @@
+"""Synthetic inputs with known answers, and OpenSlide as the oracle."""
+
+import cv2
+import h5py
+import numpy as np
+import openslide
+import pandas as pd
+import tifffile
+from PIL import Image
+from typer.testing import CliRunner
+
+import coverslip
+from coverslip.cli.app import app
+
+GLASS = 243
+# Sixteen times fewer tiles than the default, for tests in which the pixels do not matter.
+COARSE = {"encoder": "resnet18", "mpp": 2.0}
+
+
+def cli(*arguments):
+    return CliRunner().invoke(app, [str(argument) for argument in arguments])
+
+
+def stained(height, width, seed=0):
+    """A smooth pink and purple texture."""
+    coarse = np.random.default_rng(seed).random((height // 12 + 2, width // 12 + 2, 1))
+    mix = cv2.resize(coarse, (width, height), interpolation=cv2.INTER_CUBIC).clip(0, 1)[..., None]
+    return (mix * [225, 140, 190] + (1 - mix) * [130, 70, 160]).astype(np.uint8)
+
+
+def write_tiff(path, rgb, mpp=0.5, factors=(1,), tile=256, compression="jpeg", unit="cm", **more):
+    """A generic tiled pyramid. With `mpp` None it states no scale."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    microns, name = {"cm": (1e4, "CENTIMETER"), "inch": (25400, "INCH")}[unit]
+    with tifffile.TiffWriter(path) as tiff:
+        for factor in factors:
+            height, width = rgb.shape[0] // factor, rgb.shape[1] // factor
+            whole = rgb[: height * factor, : width * factor]
+            scale = (
+                {"resolution": (microns / mpp / factor,) * 2, "resolutionunit": name} if mpp else {}
+            )
+            tiff.write(
+                cv2.resize(whole, (width, height), interpolation=cv2.INTER_AREA),
+                tile=(tile, tile) if tile else None,
+                compression=compression,
+                subfiletype=int(factor > 1),
+                metadata=None,
+                **scale,
+                **more,
+            )
+    return path
+
+
+def damage_tiles(path, indices):
+    with tifffile.TiffFile(path) as tiff:
+        page = tiff.pages[0]
+        places = [(page.dataoffsets[i], page.databytecounts[i]) for i in indices]
+    with path.open("rb+") as file:
+        for offset, size in places:
+            file.seek(offset + size // 2)
+            file.write(b"\xff\xd9" + bytes(size // 4))
+
+
+def all_tiles(path, **options):
+    batches = list(coverslip.read_tiles(path, **options))
+    return np.concatenate([b.pixels for b in batches]), np.concatenate([b.coords for b in batches])
+
+
+def openslide_tiles(path, coords, side):
+    with openslide.OpenSlide(path) as slide:
+        regions = [slide.read_region(xy, 0, (side, side)) for xy in coords.tolist()]
+    white = Image.new("RGBA", (side, side), "white")
+    return np.stack([Image.alpha_composite(white, region).convert("RGB") for region in regions])
+
+
+def write_bags(folder, bags):
+    for name, bag in bags.items():
+        path = folder / f"{name}.h5"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with h5py.File(path, "w") as file:
+            file["features"] = bag
+    return folder
+
+
+def bag_cohort(folder, patients=30, slides=1, signal=3.0, seed=0):
+    """Feature files in which three tiles of each positive slide are shifted. Returns the table."""
+    rng, bags, rows = np.random.default_rng(seed), {}, []
+    for patient in range(patients):
+        for slide in range(slides):
+            bag = rng.normal(size=(rng.integers(8, 20), 12)).astype(np.float32)
+            bag[:3, :4] += signal * (patient % 2)
+            bags[name := f"s{patient:03d}_{slide}"] = bag
+            rows.append((name, f"p{patient:03d}", ("no", "yes")[patient % 2], patient // 2 % 3))
+    write_bags(folder, bags)
+    return pd.DataFrame(rows, columns=["slide", "patient", "label", "fold"])
+
+
+def auroc(result, model, split="cv"):
+    rows = result.metrics.query("metric == 'auroc' and model == @model and split == @split")
+    return rows["value"].item()
+
+
+def reasons(result):
+    return dict(zip(result.excluded["sample"], result.excluded["reason"], strict=True))
