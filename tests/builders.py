@@ -11,6 +11,9 @@ from typer.testing import CliRunner
 
 import coverslip
 from coverslip.cli.app import app
+from coverslip.cohort.sources import find_samples
+from coverslip.features.files import open_feature_files
+from coverslip.ledger import Ledger
 
 GLASS = 243
 # Sixteen times fewer tiles than the default, for tests in which the pixels do not matter.
@@ -22,10 +25,13 @@ def cli(*arguments):
 
 
 def stained(height, width, seed=0):
-    """A smooth pink and purple texture."""
-    coarse = np.random.default_rng(seed).random((height // 12 + 2, width // 12 + 2, 1))
+    """A pink and purple texture, with enough grain to be in focus."""
+    rng = np.random.default_rng(seed)
+    coarse = rng.random((height // 12 + 2, width // 12 + 2, 1))
     mix = cv2.resize(coarse, (width, height), interpolation=cv2.INTER_CUBIC).clip(0, 1)[..., None]
-    return (mix * [225, 140, 190] + (1 - mix) * [130, 70, 160]).astype(np.uint8)
+    grain = rng.integers(-14, 15, (height // 2 + 1, width // 2 + 1, 1)).repeat(2, 0).repeat(2, 1)
+    colour = mix * [225, 140, 190] + (1 - mix) * [130, 70, 160]
+    return (colour + grain[:height, :width]).astype(np.uint8)
 
 
 def write_tiff(path, rgb, mpp=0.5, factors=(1,), tile=256, compression="jpeg", unit="cm", **more):
@@ -93,6 +99,11 @@ def bag_cohort(folder, patients=30, slides=1, signal=3.0, seed=0):
             rows.append((name, f"p{patient:03d}", ("no", "yes")[patient % 2], patient // 2 % 3))
     write_bags(folder, bags)
     return pd.DataFrame(rows, columns=["slide", "patient", "label", "fold"])
+
+
+def stored_vectors(folder):
+    samples = find_samples([folder], Ledger()).samples
+    return open_feature_files(samples.values(), Ledger())[0].vectors
 
 
 def auroc(result, model, split="cv"):

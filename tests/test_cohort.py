@@ -10,12 +10,14 @@ from coverslip.cohort.sources import Sample, Source, find_samples
 from coverslip.cohort.table import table_from_frame
 from coverslip.cohort.targets import make_target
 from coverslip.ledger import Ledger
+from coverslip.settings import Settings
 
 
 def linked(files, columns, ledger=None, id=None, patient=None):
     samples = {name: Sample(name, Path(f"{name}.svs")) for name in files}
-    table = table_from_frame(pd.DataFrame(columns))
-    return link(table, Source(Path("slides"), "slides", samples), ledger or Ledger(), id, patient)
+    table = table_from_frame(pd.DataFrame(columns), "table")
+    settings = Settings.parse({"source": ".", "out": ".", "id": id, "patient": patient})
+    return link(table, Source(Path("slides"), "slides", samples), settings, ledger or Ledger())
 
 
 def patients(cohort):
@@ -43,7 +45,7 @@ def test_an_ambiguous_name_shows_both_files():
 def test_files_that_differ_only_in_extension_keep_it(tmp_path):
     for name in ("s.svs", "s.ndpi", "t.svs", "._t.svs", "notes.txt"):
         (tmp_path / name).touch()
-    assert list(find_samples(tmp_path, Ledger()).samples) == ["s.ndpi", "s.svs", "t"]
+    assert list(find_samples([tmp_path], Ledger()).samples) == ["s.ndpi", "s.svs", "t"]
 
 
 def test_the_patient_is_never_guessed():

@@ -2,14 +2,11 @@ import shutil
 
 import numpy as np
 import pytest
-from builders import COARSE, cli, damage_tiles, reasons, stained, write_tiff
+from builders import COARSE, cli, damage_tiles, reasons, stained, stored_vectors, write_tiff
 from PIL import Image
 
 import coverslip
-from coverslip.cohort.sources import find_samples
 from coverslip.features.encoding import Encoding
-from coverslip.features.files import open_feature_files
-from coverslip.ledger import Ledger
 
 
 @pytest.fixture
@@ -102,8 +99,7 @@ def test_patches_of_any_size_share_shards_that_follow_their_changes(tmp_path, en
     def stored():
         result = coverslip.embed(patches, out=tmp_path / "out", encoder="resnet18")
         assert result.failed == ["broken"]
-        samples = find_samples(result.folders["resnet18"], Ledger()).samples
-        return open_feature_files(samples.values(), Ledger())[0].vectors
+        return stored_vectors(result.folders["resnet18"])
 
     before = stored()
     assert sorted(before) == ["a", "b", "c", "d"] and sum(encoded) == 4

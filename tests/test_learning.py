@@ -3,7 +3,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from builders import auroc, bag_cohort, write_bags
+from builders import auroc, bag_cohort, stored_vectors, write_bags
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
@@ -12,11 +12,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import coverslip
-from coverslip.cohort.sources import find_samples
-from coverslip.features.files import open_feature_files
 from coverslip.learn.abmil import Abmil
 from coverslip.learn.splits import deal_folds
-from coverslip.ledger import Ledger
 
 
 def run(tmp_path, table, **options):
@@ -142,8 +139,7 @@ def test_colorectal_patches_match_scikit_learn_on_the_same_folds(data, tmp_path)
     rows = result.predictions
     assert rows.groupby("patient")["fold"].nunique().max() == 1 and len(rows) > 1450
 
-    samples = find_samples(next((tmp_path / "features").iterdir()), Ledger()).samples
-    stored = open_feature_files(samples.values(), Ledger())[0].vectors
+    stored = stored_vectors(next((tmp_path / "features").glob("dinov2*")))
     vectors, labels, scores = np.stack([stored[s] for s in rows["sample"]]), rows["label"], []
     for held in (rows["fold"].to_numpy() == fold for fold in range(5)):
         model = make_pipeline(StandardScaler(), LogisticRegression(max_iter=2000))

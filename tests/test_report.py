@@ -78,7 +78,7 @@ def test_top_tiles_are_the_pixels_that_were_encoded(demo):
 
 def test_a_map_places_tiles_by_their_coordinates():
     white = np.full((80, 100, 3), 255, np.uint8)
-    preview = Preview(white, white[..., 0], np.array([5000, 2000, 100_000, 80_000]))
+    preview = Preview(white, white[..., 0], white[..., 0], np.array([5000, 2000, 100_000, 80_000]))
     picture = draw_map(preview, np.array([[102_000, 78_000]]), 2000, np.array([[0, 0, 0, 255]]))
     assert np.argwhere(picture[..., 0] < 9).tolist() == [[76, 97], [76, 98], [77, 97], [77, 98]]
 

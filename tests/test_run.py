@@ -67,7 +67,7 @@ def test_too_few_patients_are_refused_before_any_embedding(cohort, tmp_path):
         (["--target", "label", "--folds", "1"], "--folds 1"),
         (["--target", "label", "--positive", "maybe"], "no class 'maybe'"),
         (["--target", "label", "--encoder", "resnet18"], "Leave out --encoder"),
-        ([], "Give --target"),
+        ([], "and --target"),
     ],
 )
 def test_a_mistake_gets_a_message_and_status_2(study, tmp_path, flags, message):

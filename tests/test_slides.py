@@ -75,9 +75,9 @@ def test_each_stored_tile_is_decoded_once_for_all_tilings(tmp_path, monkeypatch)
     monkeypatch.setattr(
         TiffReader, "read_chunk", lambda self, *key: (decoded.update([key]), read(self, *key))[1]
     )
-    job = SlideJob("s", path, None, (Tiling(224, 0.5), Tiling(256, 0.5)))
+    job = SlideJob("s", path, 0.5, (Tiling(224, 0.5), Tiling(256, 0.5)))
     for slide in stream_slides([job], lambda *_: None, batch_size=3, workers=4):
-        assert sum(len(batch.coords) for batch in slide.batches) > 150
+        assert sum(len(batch.coords) for batch in slide) > 150
         assert not slide.plan.cutter._live
     assert [times for key, times in decoded.items() if key[0] == 0] == [1] * 90
 
@@ -137,7 +137,7 @@ def test_unusable_slides_name_their_cause(tmp_path):
         "empty.svs": "empty",
         "text.svs": "not a slide",
         "ruined.tif": "cannot be decoded",
-        "blank.tif": "no tissue",
+        "blank.tif": "no tissue found",
         "unscaled.tif": "no scale.*--slide-mpp",
         "72dpi.tif": "implausible scale.*--slide-mpp",
         "coarse.tif": "too coarse",

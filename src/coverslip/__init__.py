@@ -5,11 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from coverslip.encoders.registry import list_encoders as list_encoders
+    from coverslip.encoders.weights import download_encoder as download_encoder
     from coverslip.errors import CoverslipError as CoverslipError
     from coverslip.store.features import read_features as read_features
     from coverslip.stream.tiles import read_tiles as read_tiles
+    from coverslip.workflows.check import check as check
     from coverslip.workflows.demo import demo as demo
     from coverslip.workflows.embed import embed as embed
+    from coverslip.workflows.export import export as export
     from coverslip.workflows.predict import predict as predict
     from coverslip.workflows.run import run as run
 
@@ -18,8 +21,11 @@ __version__ = "0.1.0"
 # Loaded on first use, so that `import coverslip` and `--help` stay quick.
 _HOMES = {
     "CoverslipError": "errors",
+    "check": "workflows.check",
     "demo": "workflows.demo",
+    "download_encoder": "encoders.weights",
     "embed": "workflows.embed",
+    "export": "workflows.export",
     "list_encoders": "encoders.registry",
     "predict": "workflows.predict",
     "read_features": "store.features",

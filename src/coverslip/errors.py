@@ -13,9 +13,12 @@ class FileError(CoverslipError):
 
     stage = "read"
 
-
-class NoTissueError(FileError):
-    stage = "tissue"
+    @classmethod
+    def about(cls, path: object, error: Exception) -> "FileError":
+        """A decoder's surprise costs one file, not the cohort."""
+        if isinstance(error, FileError):
+            return error
+        return cls(f"{path}: cannot be read ({type(error).__name__}: {error}). Export it again.")
 
 
 def some(items: Iterable[object], limit: int = 5) -> str:

@@ -11,7 +11,7 @@ from coverslip.errors import CoverslipError, FileError, some
 log = logging.getLogger("coverslip")
 
 # At these stages a file failed. At the others it was left out by a rule.
-FAILURE_STAGES = ("read", "tissue", "embed")
+FAILURE_STAGES = ("read", "tissue")
 
 
 class Exclusion(NamedTuple):
@@ -31,18 +31,19 @@ class Ledger:
             self._said.add(text)
             log.info("%s", text)
 
-    def rule(self, text: str) -> None:
+    def rule(self, text: str, *, quietly: bool = False) -> None:
         """Log a choice made for the user, and keep it for the report."""
-        self.say(text)
+        if not quietly:
+            self.say(text)
         if text not in self.rules:
             self.rules.append(text)
 
     def exclude(self, sample: str, stage: str, reason: str) -> None:
         self.exclusions.add(Exclusion(sample, stage, reason))
 
-    def fail(self, sample: str, error: FileError, stage: str | None = None) -> None:
+    def fail(self, sample: str, error: FileError) -> None:
         log.warning("Left out: %s", error)
-        self.exclude(sample, stage or error.stage, str(error))
+        self.exclude(sample, error.stage, str(error))
 
     def excluded(self) -> pd.DataFrame:
         return pd.DataFrame(sorted(self.exclusions), columns=list(Exclusion._fields))

@@ -9,17 +9,36 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from coverslip.errors import CoverslipError, suggest
 
+MIN_MPP, MAX_MPP = 0.05, 40.0
+MIN_FOCUS = 0.18
+POSITIONAL = ("run", "source", "table")
+PATH_SETTINGS = (
+    "source",
+    "table",
+    "out",
+    "store",
+    "keep_regions",
+    "exclude_regions",
+    "stain_target",
+)
+
 
 def _listed(value: Any) -> list[Any]:
-    return list(dict.fromkeys(value)) if isinstance(value, list | tuple) else [value]
+    values = value if isinstance(value, list | tuple) else [value]
+    return [item for number, item in enumerate(values) if item not in values[:number]]
+
+
+def _comma_listed(value: Any) -> list[Any]:
+    values = _listed(value)
+    one_text = len(values) == 1 and isinstance(values[0], str)
+    return [item.strip() for item in values[0].split(",")] if one_text else values
 
 
 Location = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+Locations = Annotated[list[Location], BeforeValidator(_listed)]
 Names = Annotated[list[str], BeforeValidator(_listed)]
-
-MIN_MPP, MAX_MPP = 0.05, 40.0
-POSITIONAL = ("run", "source", "table")
-PATH_SETTINGS = ("source", "table", "out", "store")
+CommaNames = Annotated[list[str], BeforeValidator(_comma_listed)]
+AnyCase = BeforeValidator(lambda value: value.casefold() if isinstance(value, str) else value)
 
 
 class Options(BaseModel):
@@ -49,11 +68,25 @@ class Options(BaseModel):
 class Settings(Options):
     """What every command that reads a source takes."""
 
-    source: Location = Field(description="A file or folder of slides, patches or feature files.")
+    source: Locations = Field(
+        min_length=1, description="Slides, patches, feature files or a table of vectors."
+    )
+    table: Locations = Field([], description="A CSV, TSV or Excel table, joined on the patient.")
     out: Location = Field(description="The folder for the results.")
+    id: str | None = Field(None, description="The column that names the files.")
+    patient: str | None = Field(None, description="The column that names the patients.")
+    where: Names = Field([], description="Keep rows: COL=a,b or COL!=a,b or COL>=N. Repeatable.")
     slide_mpp: float | None = Field(
         None, ge=MIN_MPP, le=MAX_MPP, description="Microns per pixel of slides that state none."
     )
+    mpp_column: str | None = Field(
+        None, description="A column of microns per pixel, which overrides the files' own."
+    )
+    keep_regions: Location | None = Field(
+        None, description="Outlines or masks, named like the slides. Tiles lie only inside them."
+    )
+    exclude_regions: Location | None = Field(None, description="The same, for areas to avoid.")
+    region_class: Names = Field([], description="Use only outlines of this class. Repeatable.")
     store: Location | None = Field(
         None, description="Where features live. Runs can share it. Default: OUT/features."
     )
@@ -66,6 +99,10 @@ class Settings(Options):
     def store_folder(self) -> Path:
         return self.store or self.out / "features"
 
+    @property
+    def named_columns(self) -> list[str]:
+        return [name for name in (self.id, self.patient, self.mpp_column) if name]
+
 
 class EmbedSettings(Settings):
     encoder: Names = Field([], description="The tile encoder; see `encoders`. Repeatable.")
@@ -75,18 +112,32 @@ class EmbedSettings(Settings):
     mpp: float | None = Field(
         None, ge=MIN_MPP, le=MAX_MPP, description="Microns per tile pixel. Default: the encoder's."
     )
+    tissue: Annotated[Literal["detect", "all"], AnyCase] = Field(
+        "detect", description="detect tissue and avoid ink, or take all of the slide or regions."
+    )
+    min_focus: float = Field(
+        MIN_FOCUS, ge=0, le=1, description="Drop tiles that are less sharp; 0 keeps all."
+    )
+    max_whitespace: float = Field(
+        1.0, ge=0, le=1, description="Drop tiles with a larger share of white pixels."
+    )
+    icc: bool = Field(False, description="Convert from embedded colour profiles to sRGB.")
+    stain: Annotated[Literal["none", "reinhard", "macenko", "vahadane"], AnyCase] = Field(
+        "none", description="Normalise the stain: none, reinhard, macenko or vahadane."
+    )
+    stain_target: Location | None = Field(
+        None, description="A picture whose stain to match. Default: a published target."
+    )
 
 
 class Study(EmbedSettings):
-    table: Location = Field(description="The clinical table: CSV, TSV or Excel.")
-    target: Names = Field(min_length=1, description="The column of classes to predict. Repeatable.")
+    target: Names = Field([], description="The column of classes to predict. Repeatable.")
     positive: str | None = Field(
         None, description="The positive class. Default: the plain one (1, yes), else the rarer."
     )
-    id: str | None = Field(None, description="The column that names the files.")
-    patient: str | None = Field(None, description="The column that names the patients.")
-    level: Literal["sample", "patient"] | None = Field(
-        None, description="Predict each file, or pool a patient's. Default: what the rows name."
+    order: CommaNames = Field([], description="The classes in their order, such as low,mid,high.")
+    level: Annotated[Literal["sample", "patient"] | None, AnyCase] = Field(
+        None, description="Predict each sample, or pool by patient. Default: what the rows name."
     )
     model: Names = Field([], description="abmil or logistic. Repeatable. Default: both.")
     folds: int = Field(5, ge=2, le=100, description="Cross-validation folds.")
@@ -96,11 +147,43 @@ class Study(EmbedSettings):
     seed: int = Field(0, ge=0, lt=2**31, description="Seeds the folds, training and intervals.")
     title: str | None = Field(None, description="A heading for the report.")
 
+    @property
+    def named_columns(self) -> list[str]:
+        return [*super().named_columns, *self.target, *filter(None, [self.split])]
+
+
+class CheckSettings(Study):
+    out: Location | None = Field(  # type: ignore[assignment]
+        None, description="A folder for the lists and a contact sheet of masks."
+    )
+    time: str | None = Field(None, description="The column of survival times, or of end dates.")
+    follow_up: str | None = Field(
+        None, description="The column that stands for --time where there was no event."
+    )
+    start: str | None = Field(None, description="The column of start dates, if the ends are dates.")
+    event: str | None = Field(None, description="The column that says yes for an event.")
+    censored: str | None = Field(None, description="The column that says yes for no event.")
+    event_value: Names = Field([], description="The value that means an event. Repeatable.")
+    every_slide: bool = Field(False, description="Find the tissue of all slides, not of a sample.")
+
+    @property
+    def named_columns(self) -> list[str]:
+        survival = self.time, self.follow_up, self.start, self.event, self.censored
+        return [*super().named_columns, *filter(None, survival)]
+
 
 class PredictSettings(Settings):
     run: Location = Field(description="The folder of a finished run.")
     encoder: str | None = Field(None, description="Default: that of the run's best pair.")
     model: str | None = Field(None, description="Default: that of the run's best pair.")
+
+
+class ExportSettings(Options):
+    source: Location = Field(description="The folder of a run, of `embed`, or of feature files.")
+    format: Annotated[Literal["clam", "trident", "stamp", "anndata"], AnyCase] = Field(
+        description="clam, trident, stamp or anndata."
+    )
+    out: Location = Field(description="The folder to write.")
 
 
 class DemoSettings(Options):
@@ -114,7 +197,9 @@ def read_study_file(path: Path) -> dict[str, Any]:
     try:
         values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
-        raise CoverslipError(f"{path}: not a readable settings file ({error}).") from None
+        raise CoverslipError(
+            f"{path}: not a readable settings file ({error}). It must be TOML, saved as UTF-8."
+        ) from None
     values.pop("versions", None)
 
     def anchored(value: Any) -> Any:

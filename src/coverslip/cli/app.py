@@ -1,16 +1,21 @@
 """The commands. Each is a thin call of the Python function of the same name."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 import coverslip
-from coverslip.cli.console import exit_by, messages
+from coverslip.cli.console import messages
 from coverslip.cli.flags import takes
-from coverslip.settings import DemoSettings, EmbedSettings, PredictSettings, Study
-
-if TYPE_CHECKING:
-    from coverslip.workflows.run import RunResult
+from coverslip.cli.results import exit_by, show_check, show_run
+from coverslip.settings import (
+    CheckSettings,
+    DemoSettings,
+    EmbedSettings,
+    ExportSettings,
+    PredictSettings,
+    Study,
+)
 
 app = typer.Typer(
     add_completion=False,
@@ -40,14 +45,6 @@ def main(
     """
 
 
-def _show_run(result: "RunResult") -> None:
-    auroc = result.metrics[result.metrics["metric"] == "auroc"].rename(columns={"value": "auroc"})
-    columns = ["target", "encoder", "model", "split", "auroc", "ci_low", "ci_high"]
-    typer.echo(auroc[columns].to_string(index=False, float_format="{:.3f}".format))
-    typer.echo(f"\n{result.summary}\nReport: {result.report}")
-    exit_by(result)
-
-
 @app.command()
 @takes(Study)
 def run(**options: Any) -> None:
@@ -57,7 +54,7 @@ def run(**options: Any) -> None:
     """
     with messages():
         result = coverslip.run(**options)
-    _show_run(result)
+    show_run(result)
 
 
 @app.command()
@@ -66,7 +63,7 @@ def demo(**options: Any) -> None:
     """Run the main job on a small synthetic cohort."""
     with messages():
         result = coverslip.demo(**options)
-    _show_run(result)
+    show_run(result)
 
 
 @app.command()
@@ -91,9 +88,44 @@ def predict(**options: Any) -> None:
 
 
 @app.command()
-def encoders(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
+@takes(CheckSettings)
+def check(**options: Any) -> None:
+    """Show what would be used, what would be left out, and the cost ahead.
+
+    It takes the flags of `run`, or its study.toml, and loads no model.
+    """
+    with messages():
+        result = coverslip.check(**options)
+    show_check(result)
+
+
+@app.command()
+@takes(ExportSettings)
+def export(**options: Any) -> None:
+    """Write features for CLAM, TRIDENT, STAMP or AnnData."""
+    with messages():
+        result = coverslip.export(**options)
+    typer.echo("\n".join(map(str, result.folders)))
+    exit_by(result)
+
+
+encoders = typer.Typer(rich_markup_mode=None)
+app.add_typer(encoders, name="encoders")
+
+
+@encoders.callback(invoke_without_command=True)
+def list_encoders(
+    context: typer.Context,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
     """List the encoders, with their licences."""
-    table = coverslip.list_encoders()
-    typer.echo(
-        table.to_json(orient="records", indent=1) if as_json else table.to_string(index=False)
-    )
+    if context.invoked_subcommand is None:
+        table = coverslip.list_encoders()
+        typer.echo(table.to_json(orient="records") if as_json else table.to_string(index=False))
+
+
+@encoders.command()
+def download(name: str) -> None:
+    """Fetch an encoder's weights, for a node with no network."""
+    with messages():
+        typer.echo(coverslip.download_encoder(name))

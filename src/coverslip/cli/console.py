@@ -4,14 +4,10 @@ import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 import typer
 
-from coverslip.errors import CoverslipError, count
-
-if TYPE_CHECKING:
-    from coverslip.ledger import Result
+from coverslip.errors import CoverslipError
 
 _LOGGED_PROGRESS_EVERY_S = 10
 
@@ -52,9 +48,3 @@ def messages() -> Iterator[None]:
         raise typer.Exit(2) from None
     finally:
         log.removeHandler(console)
-
-
-def exit_by(result: "Result") -> None:
-    if result.failed:
-        typer.echo(f"{count(len(result.failed), 'file')} failed: see excluded.csv.", err=True)
-        raise typer.Exit(1)

@@ -1,53 +1,74 @@
 """A command's arguments and flags, generated from its settings model."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any, get_origin
 
 import typer
+from pydantic.fields import FieldInfo
 
 from coverslip.settings import POSITIONAL, Options
 
 _METAVARS = {
-    "DIR": ("out", "store"),
-    "COL": ("target", "id", "patient", "split"),
-    "N": ("tile_px", "workers", "folds", "seed"),
-    "X": ("mpp", "slide_mpp"),
-    "NAME": ("encoder", "model", "device"),
+    "PATH": "source table out store keep_regions exclude_regions stain_target",
+    "COL": "target id patient split mpp_column time follow_up start event censored",
+    "N": "tile_px workers folds seed",
+    "X": "mpp slide_mpp min_focus max_whitespace",
+    "NAME": "encoder model device stain format region_class",
+    "EXPR": "where",
 }
 
 Command = Callable[..., None]
 
 
+def _annotations(name: str, field: FieldInfo) -> Iterator[tuple[str, Any]]:
+    text, repeatable = field.description, get_origin(field.annotation) is list
+    if field.annotation is not bool and not field.is_required() and field.default not in (None, []):
+        text = f"{text} Default: {field.default}."
+    flag, kind = f"--{name.replace('_', '-')}", list[str] if repeatable else str
+    if name in POSITIONAL:
+        argument = typer.Argument(help=text, metavar=name.upper(), show_default=False)
+        yield name, Annotated[str | None, argument]
+        if not repeatable:
+            return
+        name, text = f"more_{name}", f"One more {name.upper()}. Repeatable."
+    if field.annotation is bool:
+        yield name, Annotated[bool | None, typer.Option(flag, help=text, show_default=False)]
+        return
+    words = (
+        word for word, names in _METAVARS.items() if name.removeprefix("more_") in names.split()
+    )
+    option = typer.Option(flag, help=text, metavar=next(words, "TEXT"), show_default=False)
+    yield name, Annotated[kind | None, option]
+
+
 def takes(settings: type[Options]) -> Callable[[Command], Command]:
     """Give a `**options` function the model's fields. Each arrives as text, or None if unset."""
-    parameters = []
     # The most specific model's own fields lead the help.
     own_first = [name for model in settings.__mro__ for name in inspect.get_annotations(model)]
-    for name in dict.fromkeys((*POSITIONAL, *own_first)):
-        if not (field := settings.model_fields.get(name)):
-            continue
-        has_default = not field.is_required() and field.default not in (None, [])
-        text = (
-            f"{field.description} Default: {field.default}." if has_default else field.description
-        )
-        kind: Any = list[str] if get_origin(field.annotation) is list else str
-        if name in POSITIONAL:
-            kind, info = str, typer.Argument(help=text, metavar=name.upper(), show_default=False)
-        else:
-            metavar = next((word for word, names in _METAVARS.items() if name in names), "TEXT")
-            flag = f"--{name.replace('_', '-')}"
-            info = typer.Option(flag, help=text, metavar=metavar, show_default=False)
-        annotation: Any = Annotated[kind | None, info]
-        parameters.append(
-            inspect.Parameter(
-                name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
-            )
-        )
+    fields = settings.model_fields
+    names = [name for name in dict.fromkeys((*POSITIONAL, *own_first)) if name in fields]
+    annotations = dict(pair for name in names for pair in _annotations(name, fields[name]))
 
     def decorate(command: Command) -> Command:
-        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        command.__annotations__ = {p.name: p.annotation for p in parameters}
-        return command
+        def call(**options: Any) -> None:
+            for name in POSITIONAL:
+                if more := options.pop(f"more_{name}", None):
+                    options[name] = [*filter(None, [options[name]]), *more]
+            command(**{name: value for name, value in options.items() if value})
+
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        call.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+            [
+                inspect.Parameter(n, keyword, default=None, annotation=a)
+                for n, a in annotations.items()
+            ]
+        )
+        call.__annotations__, call.__name__, call.__doc__ = (
+            annotations,
+            command.__name__,
+            command.__doc__,
+        )
+        return call
 
     return decorate

@@ -7,16 +7,13 @@ import pandas as pd
 
 from coverslip.cohort.matching import FileIndex
 from coverslip.cohort.sources import Source
-from coverslip.cohort.table import Table, is_missing, loosely
+from coverslip.cohort.table import Table, is_missing, numbers, patient_columns
 from coverslip.cohort.tcga import tcga_patient
+from coverslip.cohort.where import rows_where
 from coverslip.errors import CoverslipError, count, near_matches, some
 from coverslip.ledger import Ledger
+from coverslip.settings import MAX_MPP, MIN_MPP, Settings
 
-_PATIENT_COLUMNS = frozenset(
-    {"patient", "patientid", "patientidentifier", "patientbarcode", "bcrpatientbarcode"}
-    | {"caseid", "casesubmitterid", "casessubmitterid", "casescaseid"}
-    | {"subject", "subjectid", "participant", "participantid"}
-)
 _NEAR_MISSES_SOUGHT = 20
 
 
@@ -50,7 +47,7 @@ class _Match:
 
 
 def _match(cells: pd.Series, index: FileIndex, is_patient: bool) -> _Match:
-    names = [cell for cell in cells.unique() if cell]
+    names = [cell for cell in cells.unique() if cell and index.might_name(cell)]
     direct = _Match({cell: files for cell in names if (files := index.files(cell))}, False)
     # A file that one row names outright is not claimed by another row that merely starts it.
     named = set().union(*direct.files.values())
@@ -82,6 +79,7 @@ def _choose_id(
     # A column of ages may name a few numbered files by chance; one of patients covers them too.
     rivals = {c: match for c, match in matches.items() if match.size > best / 2}
     rivals = {c: match for c, match in rivals.items() if not match.by_patient} or rivals
+    rivals = {c: m for c, m in rivals.items() if not m.by_patient or c in patient_columns} or rivals
     readings = {
         tuple(tuple(match.files.get(cell, ())) for cell in table.cells[column])
         for column, match in rivals.items()
@@ -131,12 +129,25 @@ def _list_unmatched(cohort: Cohort, source: Source, match: _Match, ledger: Ledge
         )
 
 
+def _select(cohort: Cohort, conditions: list[str], ledger: Ledger) -> Cohort:
+    links = cohort.links
+    for condition in conditions:
+        chosen = links[rows_where(cohort.table, condition).loc[links["row"]].to_numpy()]
+        for sample in set(links["sample"]) - set(chosen["sample"]):
+            ledger.exclude(sample, "where", f"its row fails {condition}")
+        kept, before = chosen["sample"].nunique(), links["sample"].nunique()
+        if not kept:
+            raise CoverslipError(f"{cohort.table.name}: --where {condition!r} leaves no file.")
+        ledger.rule(f"{condition} keeps {kept:,} of {count(before, 'file')}.")
+        links = chosen
+    return replace(cohort, links=links)
+
+
 def link(
-    table: Table, source: Source, ledger: Ledger, id_flag: str | None, patient_flag: str | None
+    table: Table, source: Source, settings: Settings, ledger: Ledger, needs_patients: bool = True
 ) -> Cohort:
-    names = table.cells.columns.unique()
-    named = [patient_flag] if patient_flag else [c for c in names if loosely(c) in _PATIENT_COLUMNS]
-    candidates = [table.find(name, "--patient") for name in named]
+    id_flag, named = settings.id, table.patient or settings.patient
+    candidates = [table.find(named, "--patient")] if named else patient_columns(table)
     id_column, match = _choose_id(table, source, id_flag, candidates)
     for cell, files in match.files.items():
         if len(files) > 1 and not match.by_patient:
@@ -149,12 +160,28 @@ def link(
     links = pd.DataFrame(sorted(lines), columns=["sample", "row"])
     ledger.rule(f"Column {id_column!r} names the {'patients' if match.by_patient else 'files'}.")
 
-    patient_column = _patient_column(table, candidates, links["row"])
+    candidates.sort(key=lambda column: column != id_column)
+    patient_column = _patient_column(table, candidates, links["row"]) if needs_patients else None
     cohort = Cohort(
         table, links, id_column, patient_column, "patient" if match.by_patient else "sample"
     )
     _list_unmatched(cohort, source, match, ledger)
-    return replace(cohort, links=_with_patients(cohort, ledger))
+    cohort = _select(cohort, settings.where, ledger)
+    return replace(cohort, links=_with_patients(cohort, ledger)) if needs_patients else cohort
+
+
+def table_scales(cohort: Cohort, name: str) -> dict[str, float]:
+    """Microns per pixel, for the files that have a value in that column."""
+    table = cohort.table
+    column = table.find(name, "--mpp-column")
+    lines = cohort.links.assign(mpp=numbers(cohort.values(column), table.name)).dropna(subset="mpp")
+    torn = lines.groupby("sample")["mpp"].transform("nunique") > 1
+    if len(wrong := lines[torn | ~lines["mpp"].between(MIN_MPP, MAX_MPP)]):
+        raise CoverslipError(
+            f"{table.name}: rows {some(wrong['row'])} hold {some(wrong['mpp'])} in {column!r}. "
+            f"Give each file one value, in microns per pixel from {MIN_MPP} to {MAX_MPP:g}."
+        )
+    return dict(zip(lines["sample"], lines["mpp"], strict=True))
 
 
 def _with_patients(cohort: Cohort, ledger: Ledger) -> pd.DataFrame:

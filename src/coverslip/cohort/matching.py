@@ -2,9 +2,8 @@
 
 import re
 from collections import defaultdict
-from pathlib import PurePosixPath
 
-from coverslip.cohort.sources import KNOWN_SUFFIXES, Sample
+from coverslip.cohort.sources import Sample, without_suffix
 from coverslip.cohort.tcga import tcga_patient
 
 
@@ -13,20 +12,14 @@ def _endings(path: str) -> list[str]:
     return ["/".join(parts[start:]) for start in range(len(parts))]
 
 
-def _without_suffix(name: str) -> str:
-    suffix = PurePosixPath(name).suffix
-    return name.removesuffix(suffix) if suffix.lower() in KNOWN_SUFFIXES else name
-
-
 class FileIndex:
     def __init__(self, samples: dict[str, Sample]) -> None:
         self._by_ending: dict[str, set[str]] = defaultdict(set)
         self._by_whole: dict[str, set[str]] = defaultdict(set)
         self._by_start: dict[str, set[str]] = defaultdict(set)
         for name, sample in samples.items():
-            suffix = sample.path.suffix
-            stem = name.removesuffix(suffix) if name.endswith(sample.path.name) else name
-            for form in (stem.casefold(), (stem + suffix).casefold()):
+            stem, file = without_suffix(name), sample.path.name
+            for form in (stem.casefold(), (stem + file[len(without_suffix(file)) :]).casefold()):
                 self._by_whole[form].add(name)
                 for ending in _endings(form):
                     self._by_ending[ending].add(name)
@@ -35,16 +28,21 @@ class FileIndex:
             for start in (*folders, *starts):
                 self._by_start[start].add(name)
 
+    def might_name(self, cell: str) -> bool:
+        """A quick test, which spares most cells of a wide table the full one."""
+        last = cell.casefold().replace("\\", "/").rpartition("/")[2]
+        return last in self._by_start or without_suffix(last) in self._by_start
+
     def files(self, cell: str) -> list[str]:
         """The files whose path ends with `cell`. More than one means that it is ambiguous."""
         path = cell.replace("\\", "/").removeprefix("./")
         # A table of slides may be used with their feature files, so its extension can differ.
-        forms = [path.casefold(), _without_suffix(path).casefold()]
+        forms = [path.casefold(), without_suffix(path).casefold()]
         tries = [self._by_ending.get(form) for form in forms]
         tries += [self._by_whole.get(ending) for form in forms for ending in _endings(form)[1:]]
         found = sorted(next(filter(None, tries), ()))
         if len(found) > 1:
-            whole = [name for name in found if name in (path, _without_suffix(path))]
+            whole = [name for name in found if name in (path, without_suffix(path))]
             return whole if len(whole) == 1 and "/" in path else found
         if not found and tcga_patient(path) and len(path) > len("TCGA-00-0000-01A-01"):
             return self.files_of(forms[1])  # a slide's barcode without its UUID

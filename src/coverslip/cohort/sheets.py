@@ -8,14 +8,15 @@ from pathlib import Path
 
 import charset_normalizer
 import pandas as pd
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from coverslip.errors import CoverslipError
 
 Rows = list[list[str]]
 
 WORKBOOK_SUFFIXES = frozenset({".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"})
-MAX_TABLE_BYTES = 2**30
+TABLE_SUFFIXES = WORKBOOK_SUFFIXES | {".csv", ".tsv", ".txt"}
+MAX_TABLE_BYTES = 2**29
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
@@ -30,20 +31,31 @@ def cell_text(value: object) -> str:
     return str(value)
 
 
+def _cells(sheet: CalamineSheet) -> Rows:
+    rows = [[cell_text(cell) for cell in row] for row in sheet.to_python(skip_empty_area=False)]
+    # A patient's id or label is often merged down the rows of their slides.
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        for row in rows[top + 1 : bottom + 1]:
+            row[left : left + 1] = rows[top][left : left + 1]
+    return rows
+
+
 def read_sheets(path: Path) -> dict[str, Rows]:
     """Each sheet by its name. A text file is one sheet, with no name."""
     try:
         if path.stat().st_size > MAX_TABLE_BYTES:
             raise CoverslipError(
-                f"{path}: larger than the limit of 1 GiB for a table. Keep only the needed columns."
+                f"{path}: larger than the limit of 512 MiB for a table. Drop some columns."
             )
         if path.suffix.lower() in WORKBOOK_SUFFIXES:
-            book = CalamineWorkbook.from_path(path)
-            sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
-            return {
-                name: [[cell_text(cell) for cell in row] for row in sheet.to_python(False)]
-                for name, sheet in sheets.items()
-            }
+            with CalamineWorkbook.from_path(path) as book:
+                merges = path.suffix.lower() != ".ods"
+                return {
+                    name: _cells(book.get_sheet_by_name(name, load_merged_cells=merges))
+                    for name in book.sheet_names
+                }
+        if path.suffix.lower() in (".zip", ".gz"):
+            raise CoverslipError(f"{path}: is an archive. Unpack the table first.")
         text = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=1).best()
         if text is None:
             raise CoverslipError(f"{path}: not a text or Excel table. Save it as CSV (UTF-8).")

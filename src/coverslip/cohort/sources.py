@@ -3,29 +3,38 @@
 import os
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from coverslip.errors import CoverslipError, count
+import numpy as np
+
+from coverslip.cohort.sheets import TABLE_SUFFIXES
+from coverslip.cohort.vectors import read_vector_file, read_vector_table
+from coverslip.errors import CoverslipError, count, some
 from coverslip.ledger import Ledger
+from coverslip.slides.dicom import group_series, is_dicom
+from coverslip.slides.flat_images import PATCH_SUFFIXES, is_patch
 from coverslip.slides.formats import SLIDE_SUFFIXES
-from coverslip.slides.patches import PATCH_SUFFIXES, is_patch
 from coverslip.store.folder import MANIFEST
+from coverslip.store.foreign import FEATURE_SUFFIXES, why_not_features
 from coverslip.store.shards import SHARD_PATTERN, ShardRow, index_shards
 
 Kind = Literal["slides", "patches", "features"]
 
-FEATURE_SUFFIXES = frozenset({".h5", ".hdf5"})
 KNOWN_SUFFIXES = SLIDE_SUFFIXES | PATCH_SUFFIXES | FEATURE_SUFFIXES
+_NOUNS = {"slides": "slide", "patches": "patch", "features": "feature set"}
+_ARCHIVES = (".zip", ".7z", ".rar", ".tar", ".gz")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Sample:
     id: str
     path: Path
     shard_row: ShardRow | None = None
+    vector: np.ndarray | None = None
+    """Where the sample is one row of a table of vectors."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +44,10 @@ class Source:
     samples: dict[str, Sample]
 
 
-def _walk(root: Path, skipped: set[Path]) -> Iterator[Path]:
+def walk(root: Path, skipped: Collection[Path] = ()) -> Iterator[Path]:
+    """Every visible file under `root`, in a fixed order."""
+    if not root.is_dir():
+        yield root
     seen = set()
     for parent, folders, files in os.walk(root, followlinks=True):
         folder = Path(parent)
@@ -44,10 +56,13 @@ def _walk(root: Path, skipped: set[Path]) -> Iterator[Path]:
         ours = folder != root and (MANIFEST in files or real in skipped)
         if ours or real in seen or "Slidedat.ini" in files:
             folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
-        yield from (folder / name for name in sorted(files) if not name.startswith("."))
+        elif folder.suffix == ".zarr":
+            folders.clear()
+            yield folder
+        else:
+            seen.add(real)
+            folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+            yield from (folder / name for name in sorted(files) if not name.startswith("."))
 
 
 def _kind_of(path: Path) -> Kind | None:
@@ -55,66 +70,142 @@ def _kind_of(path: Path) -> Kind | None:
     if suffix in FEATURE_SUFFIXES:
         return "features"
     if suffix not in KNOWN_SUFFIXES:
-        return None
+        return "slides" if path.is_file() and is_dicom(path) else None
     return "patches" if is_patch(path) else "slides"
 
 
-def _named(paths: list[Path], root: Path) -> dict[str, Path]:
+def _relative(path: Path, root: Path) -> str:
+    return unicodedata.normalize("NFC", path.relative_to(root).as_posix())
+
+
+def without_suffix(name: str) -> str:
+    stem, dot, suffix = name.rpartition(".")
+    if not stem or dot + suffix.lower() not in KNOWN_SUFFIXES:
+        return name
+    return stem[:-4] if stem.lower().endswith(".ome") else stem
+
+
+def _named(paths: list[Path], root: Path) -> list[Sample]:
     """A sample's id is its path without the extension, unless two files would then share it."""
-    relative = [Path(unicodedata.normalize("NFC", str(p.relative_to(root)))) for p in paths]
-    stems = Counter(path.with_suffix("") for path in relative)
-    names = [path if stems[path.with_suffix("")] > 1 else path.with_suffix("") for path in relative]
-    return {name.as_posix(): path for name, path in zip(names, paths, strict=True)}
+    names = [_relative(path, root) for path in paths]
+    stems = Counter(map(without_suffix, names))
+    ids = [name if stems[without_suffix(name)] > 1 else without_suffix(name) for name in names]
+    return [Sample(name, path) for name, path in zip(ids, paths, strict=True)]
 
 
-def _expand(paths: list[Path], root: Path) -> dict[str, Sample]:
+def _slides(paths: list[Path], root: Path) -> list[Sample]:
+    """A DICOM series is one slide. Alone in its folder, it takes the folder's name."""
+    dicom = {
+        path for path in paths if path.suffix.lower() not in (".svs", ".ndpi") and is_dicom(path)
+    }
+    series = group_series(sorted(dicom)) if dicom else []
+    files = [path for path in paths if path not in dicom] + [parts[0] for parts in series]
+    in_folder = Counter(path.parent for path in files)
+    alone = {path for path in files if path in dicom and in_folder[path.parent] == 1}
+    alone -= {parts[0] for parts in series if len(parts) == 1 and parts[0].parent == root}
+    return _named([path for path in files if path not in alone], root) + [
+        Sample(root.name if path.parent == root else _relative(path.parent, root), path)
+        for path in alone
+    ]
+
+
+def _feature_sets(paths: list[Path], root: Path, ledger: Ledger) -> list[Sample]:
     shards: dict[Path, list[Path]] = defaultdict(list)
+    single, present = [], set(paths)
     for path in paths:
         if path.match(SHARD_PATTERN):
             shards[path.parent].append(path)
-    single = [path for path in paths if not path.match(SHARD_PATTERN)]
-    samples = {name: Sample(name, path) for name, path in _named(single, root).items()}
-    for folder, files in shards.items():
-        for name, row in index_shards(files).items():
-            name = (folder.relative_to(root) / name).as_posix()
-            samples[name] = Sample(name, row.path, row)
-    return dict(sorted(samples.items()))
+        elif reason := why_not_features(path, present):
+            ledger.exclude(_relative(path, root), "source", f"{path}: {reason}")
+        else:
+            single.append(path)
+    return _named(single, root) + [
+        Sample(_relative(folder / name, root), row.path, row)
+        for folder, files in shards.items()
+        for name, row in index_shards(files).items()
+    ]
 
 
-def _bytes(paths: list[Path]) -> int:
-    return sum(path.stat().st_size for path in paths if path.exists())
+def _vectors(path: Path, labels: Collection[str], ledger: Ledger) -> Source | None:
+    is_table = path.suffix.lower() in TABLE_SUFFIXES
+    vectors = read_vector_table(path, labels, ledger) if is_table else read_vector_file(path)
+    if vectors is None:
+        return None
+    ledger.rule(f"Found {count(len(vectors), 'vector')} in {path.name}.")
+    samples = [Sample(without_suffix(name), path, vector=row) for name, row in vectors.items()]
+    return Source(path, "features", {s.id: s for s in sorted(samples, key=lambda s: s.id)})
+
+
+def _roots(paths: Sequence[Path]) -> tuple[list[Path], Path]:
+    for path in paths:
+        if not path.exists():
+            raise CoverslipError(f"{path}: no such file or folder. Check SOURCE.")
+    results = [(path / MANIFEST).is_file() and (path / "features").is_dir() for path in paths]
+    paths = [
+        Path(os.path.normpath(p / "features" if r else p))
+        for p, r in zip(paths, results, strict=True)
+    ]
+    folders = [path if path.is_dir() and path.suffix != ".zarr" else path.parent for path in paths]
+    return list(paths), Path(os.path.commonpath(folders))
+
+
+def _note_names(source: Source, pooled: list[Path], root: Path, ledger: Ledger) -> None:
+    samples = source.samples.values()
+    for path in pooled:
+        found = sum(sample.path.is_relative_to(path) for sample in samples)
+        where = path.name if path == root else _relative(path, root)
+        ledger.rule(f"Found {count(found, _NOUNS[source.kind])} in {where}.")
+    names = Counter(without_suffix(sample.id).rpartition("/")[2] for sample in samples)
+    if repeated := [name for name, times in names.items() if times > 1]:
+        ledger.rule(f"Folders or extensions tell apart files of one name: {some(repeated, 3)}.")
 
 
 def find_samples(
-    path: Path, ledger: Ledger, *, wants_images: bool = False, skip: Iterable[Path] = ()
+    paths: Sequence[Path],
+    ledger: Ledger,
+    *,
+    wants_images: bool | None = None,
+    skip: Iterable[Path] = (),
+    labels: Collection[str] = (),
 ) -> Source:
-    if not path.exists():
-        raise CoverslipError(f"{path}: no such file or folder. Check SOURCE.")
-    if (path / MANIFEST).is_file() and (path / "features").is_dir():
-        path = path / "features"
-    root = path if path.is_dir() else path.parent
-    files = _walk(path, {folder.resolve() for folder in skip}) if path.is_dir() else [path]
+    """Several paths are pooled, and each id then starts with its own folder."""
+    paths, root = _roots(paths)
+    if len(paths) == 1 and paths[0].is_file() and (vectors := _vectors(paths[0], labels, ledger)):
+        return vectors
+    skipped = {path.resolve() for path in skip}
     by_kind: dict[Kind, list[Path]] = defaultdict(list)
-    for file in files:
-        if found := _kind_of(file):
+    for file in dict.fromkeys(file for path in paths for file in walk(path, skipped)):
+        if (found := _kind_of(file)) and (
+            found == "features" or not skipped or file.resolve() not in skipped
+        ):
             by_kind[found].append(file)
+        elif file.suffix.lower() in _ARCHIVES:
+            ledger.exclude(_relative(file, root), "source", f"{file}: an archive. Unpack it first.")
     if not by_kind:
         raise CoverslipError(
-            f"{path}: holds no slides, patches or feature files "
-            f"({', '.join(sorted(KNOWN_SUFFIXES))}). Check SOURCE."
+            f"{some(paths)}: holds no slides, patches or feature files, such as .svs, .tiff, "
+            ".png or .h5. Check SOURCE, and unpack any archives."
         )
 
     # Slides outweigh their thumbnails, and a folder of patches outweighs a stray picture.
     def preference(kind: Kind) -> tuple[bool, int]:
-        return (kind != "features") == wants_images, _bytes(by_kind[kind])
+        size = sum(path.stat().st_size for path in by_kind[kind] if path.exists())
+        return (kind != "features") == wants_images, size
 
     kind = max(by_kind, key=preference) if len(by_kind) > 1 else next(iter(by_kind))
-    samples = _expand(by_kind.pop(kind), root)
-    noun = {"slides": "slide", "patches": "patch", "features": "feature set"}[kind]
-    ledger.rule(f"Found {count(len(samples), noun)} in {path.name}.")
-    for other, paths in by_kind.items():
-        ledger.rule(f"Passed over {count(len(paths), 'file')} of another kind ({other}).")
-        for file in paths:
+    files = by_kind.pop(kind)
+    if kind == "features":
+        samples = _feature_sets(files, root, ledger)
+    else:
+        samples = _slides(files, root) if kind == "slides" else _named(files, root)
+    if not samples:
+        raise ledger.nothing_left()
+    ordered = {sample.id: sample for sample in sorted(samples, key=lambda sample: sample.id)}
+    source = Source(paths[0] if len(paths) == 1 else root, kind, ordered)
+    _note_names(source, paths, root, ledger)
+    for other, passed in by_kind.items():
+        ledger.rule(f"Passed over {count(len(passed), 'file')} of another kind ({other}).")
+        for file in passed:
             reason = f"the source is read as {kind}, and this file is of another kind ({other})"
-            ledger.exclude(file.relative_to(root).as_posix(), "source", reason)
-    return Source(path, kind, samples)
+            ledger.exclude(_relative(file, root), "source", reason)
+    return source

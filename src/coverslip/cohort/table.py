@@ -6,16 +6,22 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from coverslip.cohort.sheets import Rows, cell_text, read_sheets
-from coverslip.errors import CoverslipError, suggest
+from coverslip.errors import CoverslipError, some, suggest
 from coverslip.store.folder import unguarded
 
 _MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "nan", "<na>", "null", "#n/a", "--", "?", ".", "–", "—", "missing"}
     | {"unknown", "not reported", "not available", "not applicable", "not evaluated"}
     | {"#value!", "#ref!", "#div/0!", "#name?", "#num!"}
+)
+_PATIENT_COLUMNS = frozenset(
+    {"patient", "patientid", "patientidentifier", "patientbarcode", "bcrpatientbarcode"}
+    | {"caseid", "casesubmitterid", "casessubmitterid", "casescaseid"}
+    | {"subject", "subjectid", "participant", "participantid"}
 )
 _HEADER_WITHIN_ROWS = 50
 
@@ -38,6 +44,8 @@ class Table:
     name: str
     cells: pd.DataFrame
     """Text, indexed by the row's number in its file."""
+    patient: str | None = None
+    """The column on which several tables were joined."""
 
     def find(self, name: str, flag: str) -> str:
         """The column that the user means by `name`."""
@@ -52,6 +60,30 @@ class Table:
                 )
         advice = suggest(name, filter(None, columns))
         raise CoverslipError(f"{self.name}: no column {name!r} ({flag}). {advice}")
+
+
+def patient_columns(table: Table) -> list[str]:
+    """The columns that are plainly the patient."""
+    names = [name for name in table.cells.columns.unique() if loosely(name) in _PATIENT_COLUMNS]
+    return [table.find(name, "--patient") for name in names]
+
+
+def numbers(cells: pd.Series, table_name: str) -> pd.Series:
+    """Floats, NaN where missing. A comma is a decimal point, where the column shows that it is."""
+    present = cells[~is_missing(cells)].str.replace("\u2212", "-")
+    commas = present[present.str.contains(",", regex=False)]
+    if len(commas) and commas.str.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}").all():
+        raise CoverslipError(
+            f"{table_name}: in {cells.name!r}, the comma of {commas.iloc[0]!r} could mark decimals "
+            "or thousands. Save the numbers with a decimal point and no grouping."
+        )
+    values = pd.to_numeric(present.str.replace(",", "."), errors="coerce").astype(float)
+    if len(wrong := present[~np.isfinite(values)]):
+        raise CoverslipError(
+            f"{table_name}: {cells.name!r} holds {some(map(repr, wrong.unique()), 3)}, where it "
+            "needs plain numbers. Correct or clear those cells."
+        )
+    return values.reindex(cells.index)
 
 
 def _clean(cell: str) -> str:
@@ -109,8 +141,8 @@ def read_table(path: Path, wanted: Iterable[str] = ()) -> Table:
     return Table(name, cells)
 
 
-def table_from_frame(frame: pd.DataFrame) -> Table:
+def table_from_frame(frame: pd.DataFrame, name: str) -> Table:
     frame = frame.reset_index(drop=not any(frame.index.names))
     cells = frame.astype(object).map(lambda value: _clean(cell_text(value))).astype(str)
     cells.columns = [_clean(str(column)) for column in frame.columns]
-    return Table("the table", cells.set_axis(range(2, len(frame) + 2)))
+    return Table(name, cells.set_axis(range(2, len(frame) + 2)))

@@ -1,6 +1,7 @@
 """From a column to the labelled samples of one prediction task."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -67,8 +68,9 @@ def _one_value(cohort: Cohort, column: str, unit: str) -> pd.Series:
     return lines.groupby(unit)["value"].first()
 
 
-def _units(cohort: Cohort, level: str, ledger: Ledger) -> pd.DataFrame:
-    files = cohort.links.drop_duplicates("sample")
+def make_units(links: pd.DataFrame, level: str, ledger: Ledger) -> pd.DataFrame:
+    """What gets one prediction: sample, patient and files."""
+    files = links.drop_duplicates("sample")
     if level == "sample":
         units = files[["sample", "patient"]].assign(files=[(name,) for name in files["sample"]])
         return units.set_index("sample", drop=False).rename_axis(None)
@@ -107,10 +109,11 @@ def make_target(
     level: str,
     positive: str | None,
     split: str | None,
+    order: Sequence[str] = (),
 ) -> Target:
     table = cohort.table
     column = table.find(name, "--target")
-    units = _units(cohort, level, ledger)
+    units = make_units(cohort.links, level, ledger)
     needed = {"label": column} | ({"split": table.find(split, "--split")} if split else {})
     for role, source in needed.items():
         units[role] = _one_value(cohort, source, level)
@@ -120,6 +123,14 @@ def make_target(
         units = units.dropna(subset=role)
 
     classes = sorted(units["label"].unique(), key=_natural_order)
+    if order:
+        places = {_whole_number(name).casefold(): place for place, name in enumerate(order)}
+        if unplaced := [name for name in classes if name.casefold() not in places]:
+            raise CoverslipError(
+                f"{table.name}: {column!r} also holds {some(map(repr, unplaced))}. "
+                "Add it to --order, or leave it out with --where."
+            )
+        classes.sort(key=lambda name: places[name.casefold()])
     if len(classes) < 2:
         found = f"only the class {classes[0]!r}" if classes else "no value"
         raise CoverslipError(

@@ -14,6 +14,8 @@ class Encoder:
     licence: str
     commercial_use: bool
     parameters: int
+    gflop: float
+    """The arithmetic for one tile, from which `check` estimates time."""
 
     repository: str
     revision: str

@@ -17,6 +17,7 @@ _RESNET18 = Encoder(
     licence="Apache-2.0",
     commercial_use=True,
     parameters=11_176_512,
+    gflop=3.6,
     repository="timm/resnet18.a1_in1k",
     revision="491b427b45c94c7fb0e78b5474cc919aff584bbf",
     weights_file="model.safetensors",
@@ -41,6 +42,7 @@ _RECORDS = (
         name="resnet50",
         about="ImageNet ResNet-50; the usual baseline",
         parameters=23_508_032,
+        gflop=8.2,
         repository="timm/resnet50.a1_in1k",
         revision="767268603ca0cb0bfe326fa87277f19c419566ef",
         weights_sha256="773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb",
@@ -53,6 +55,7 @@ _RECORDS = (
         licence="Apache-2.0",
         commercial_use=True,
         parameters=21_628_800,
+        gflop=11.5,
         repository="facebook/dinov2-small",
         revision="ed25f3a31f01632728cabb09d1542f84ab7b0056",
         weights_file="model.safetensors",
@@ -72,7 +75,7 @@ _RECORDS = (
     ),
 )
 ENCODERS = {record.name: record for record in _RECORDS}
-_RECOMMENDED = ("dinov2-small", "resnet50", "resnet18")
+RECOMMENDED = ("dinov2-small", "resnet50", "resnet18")
 
 
 def find_encoder(name: str) -> Encoder:
@@ -83,9 +86,7 @@ def find_encoder(name: str) -> Encoder:
 
 def find_encoders(names: list[str]) -> list[Encoder]:
     if not names:
-        advice = "; ".join(
-            f"{n} ({ENCODERS[n].about}; {ENCODERS[n].licence})" for n in _RECOMMENDED
-        )
+        advice = "; ".join(f"{n} ({ENCODERS[n].about}; {ENCODERS[n].licence})" for n in RECOMMENDED)
         raise CoverslipError(
             f"Images need an --encoder, because its licence is your choice. Try {advice}."
         )

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from coverslip.encoders.class_token import ClassTokenBlock
 from coverslip.encoders.record import Encoder
+from coverslip.encoders.registry import find_encoder
 from coverslip.errors import CoverslipError
 from coverslip.store.keys import hash_file
 
@@ -26,13 +27,20 @@ _DINOV2_NAMES = (
 
 def fetch_weights(encoder: Encoder) -> Path:
     from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import GatedRepoError
 
     try:
         found = hf_hub_download(encoder.repository, encoder.weights_file, revision=encoder.revision)
+    except GatedRepoError:
+        raise CoverslipError(
+            f"{encoder.name}: its weights are gated. Ask for access at "
+            f"https://huggingface.co/{encoder.repository}, then run `hf auth login`."
+        ) from None
     except Exception as error:  # the hub's errors depend on its HTTP library
         raise CoverslipError(
             f"{encoder.name}: cannot download {encoder.repository} ({type(error).__name__}). "
-            "Check the connection to huggingface.co, or copy its cache here and set HF_HOME."
+            "Check the connection to huggingface.co. On a node without one, first run "
+            f"`coverslip encoders download {encoder.name}` elsewhere, with the same HF_HOME."
         ) from None
     if hash_file(Path(found)) != encoder.weights_sha256:
         raise CoverslipError(
@@ -40,6 +48,11 @@ def fetch_weights(encoder: Encoder) -> Path:
             "Delete it, and it will be downloaded again."
         )
     return Path(found)
+
+
+def download_encoder(name: str) -> Path:
+    """Fetch an encoder's weights, so that later commands need no network."""
+    return fetch_weights(find_encoder(name))
 
 
 def _from_transformers_dinov2(state: dict[str, Tensor], tokens: int) -> dict[str, Tensor]:

@@ -34,10 +34,10 @@ class Example:
 
 
 def cut_stored_tiles(path: Path, stored: Features, rows: np.ndarray) -> np.ndarray:
-    """The very pixels that were encoded for some rows of a feature file."""
+    """The pixels behind some rows of a feature file, before any stain normalisation."""
     assert stored.coords is not None
     recipe = stored.attrs["recipe"]
-    with open_slide(path) as slide:
+    with open_slide(path, icc=recipe["icc"]) as slide:
         grid = plan_grid(slide, stored.attrs["slide_mpp"], Tiling(recipe["tile_px"], recipe["mpp"]))
         everywhere = grid.coords
         grid = grid.select(

@@ -13,6 +13,13 @@ from coverslip.learn.validation import Validation
 from coverslip.slides.preview import Preview, read_preview, to_jpeg
 from coverslip.store.folder import OutputFolder
 
+# Other tools' coordinates keep their own meaning, which the column names state.
+_COORDINATES = {
+    "corner_px": ["x", "y"],
+    "corner_um": ["x_um", "y_um"],
+    "centre_px": ["x_centre", "y_centre"],
+}
+
 
 @dataclass(frozen=True)
 class AttentionScale:
@@ -60,8 +67,10 @@ def write_heatmaps(
         if stored is None or stored.coords is None:
             continue
         name = f"heatmaps/{validation.final.card.folder}/{sample}"
-        x, y = stored.coords.T
-        out.write(f"{name}.csv", pd.DataFrame({"x": x, "y": y, "attention": attention}))
+        columns = _COORDINATES[stored.attrs.get("coords_are", "corner_px")]
+        out.write(
+            f"{name}.csv", pd.DataFrame(stored.coords, columns=columns).assign(attention=attention)
+        )
         if preview := read_preview(features.files[sample]):
             span = stored.attrs["tile_px_level0"]
             picture = draw_map(preview, stored.coords, span, scale.colours(attention))

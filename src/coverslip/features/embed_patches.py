@@ -1,21 +1,23 @@
 """Patches to shards of features, doing only what is missing or stale."""
 
 import logging
+import time
 from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 
-from coverslip.errors import FileError, count
+from coverslip.errors import FileError, count, some
 from coverslip.features.encoding import Encoding, encoding
 from coverslip.features.feature_set import FeatureSet
-from coverslip.features.recipe import Recipe
+from coverslip.features.recipe import Recipe, folder_name
 from coverslip.features.survey import Survey
 from coverslip.ledger import Ledger
 from coverslip.settings import Settings
-from coverslip.slides.patches import read_patch
+from coverslip.slides.flat_images import read_patch
 from coverslip.store.features import read_features, stored_attributes
+from coverslip.store.locks import lock_for
 from coverslip.store.shards import SHARD_PATTERN, add_shard, index_shards
 from coverslip.threads import ordered_map
 
@@ -30,7 +32,11 @@ class _Shelf:
     """One recipe's folder in the store. A patch is looked up by its content, not its name."""
 
     def __init__(self, recipe: Recipe, store: Path, contents: dict[str, str]) -> None:
-        self.recipe, self.folder, self.contents = recipe, store / recipe.folder_name, contents
+        self.recipe, self.folder, self.contents = (
+            recipe,
+            store / folder_name(recipe.facts),
+            contents,
+        )
         shards = {path: stored_attributes(path) for path in self.folder.glob(SHARD_PATTERN)}
         index = index_shards(path for path in shards if shards[path])
         by_content = {row.content: row for row in index.values()}
@@ -59,6 +65,14 @@ class _Shelf:
 def embed_patches(
     survey: Survey, samples: list[str], recipes: list[Recipe], settings: Settings, ledger: Ledger
 ) -> list[FeatureSet]:
+    # Shards are numbered in order, so a second job waits, and then finds the work done.
+    with lock_for(settings.store_folder, "patches"):
+        return _embed(survey, samples, recipes, settings, ledger)
+
+
+def _embed(
+    survey: Survey, samples: list[str], recipes: list[Recipe], settings: Settings, ledger: Ledger
+) -> list[FeatureSet]:
     contents = {sample: survey.contents[sample] for sample in samples}
     shelves = {r.key: _Shelf(r, settings.store_folder, contents) for r in recipes}
     lacking = {s: [r for r in recipes if s not in shelves[r.key].vectors] for s in samples}
@@ -69,7 +83,7 @@ def embed_patches(
         needed = [recipe for recipe in recipes if len(shelves[recipe.key].vectors) < len(samples)]
         with encoding(needed, settings, len(lacking)) as job:
             job.progress.expect(len(lacking), len(lacking))
-            for sample, vectors in _encode(lacking, survey, job):
+            for sample, vectors in _encode(lacking, survey, job, ledger):
                 job.progress.advance(1)
                 if isinstance(vectors, FileError):
                     ledger.fail(sample, vectors)
@@ -81,22 +95,34 @@ def embed_patches(
     return [FeatureSet(shelf.recipe.facts, vectors=shelf.vectors) for shelf in shelves.values()]
 
 
-def _encode(lacking: dict[str, list[Recipe]], survey: Survey, job: Encoding) -> Iterator[Encoded]:
-    def work(batch: list[str]) -> list[Encoded]:
+def _encode(
+    lacking: dict[str, list[Recipe]], survey: Survey, job: Encoding, ledger: Ledger
+) -> Iterator[Encoded]:
+    shared = next(iter(lacking.values()))[0]
+
+    def work(batch: list[str]) -> tuple[list[Encoded], list[str], float]:
         results: list[Encoded] = []
-        images = {}
+        images, started = {}, time.perf_counter()
         for sample in batch:
             try:
-                images[sample] = read_patch(survey.source.samples[sample].path)
+                path = survey.source.samples[sample].path
+                images[sample] = read_patch(path, icc=shared.reading.icc)
             except FileError as error:
                 results.append((sample, error))
+        reading_s = time.perf_counter() - started
+        maps = {name: shared.stain.fit(image) for name, image in images.items() if shared.stain}
         for (_, recipes), alike in groupby(images, lambda s: (images[s].shape, lacking[s])):
             names = list(alike)
-            features = job.encode(np.stack([images[name] for name in names]), recipes)
+            pixels = np.stack([images[name] for name in names])
+            features = job.encode(pixels, recipes, list(map(maps.get, names)))
             results += [(n, {k: f[i] for k, f in features.items()}) for i, n in enumerate(names)]
-        return results
+        return results, [name for name, own in maps.items() if own is None], reading_s
 
-    names = list(lacking)
+    names, plain = list(lacking), []
     batches = (names[i : i + job.batch_size] for i in range(0, len(names), job.batch_size))
-    for results in ordered_map(work, batches, job.workers):
+    for results, unmeasured, reading_s in ordered_map(work, batches, job.workers):
         yield from results
+        plain += unmeasured
+        job.reading_s += reading_s
+    if plain:
+        ledger.say(f"Too little stain to measure, so not normalised: {some(plain)}.")

@@ -1,7 +1,8 @@
 """The encoders of one embedding job, loaded only if there is work for them."""
 
 import logging
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -19,7 +20,7 @@ log = logging.getLogger("coverslip")
 
 
 class Encoding:
-    def __init__(self, recipes: Iterable[Recipe], settings: Settings, files: int) -> None:
+    def __init__(self, recipes: list[Recipe], settings: Settings, files: int) -> None:
         self.device = choose_device(settings.device)
         self.workers = settings.workers or available_cores()
         self.batch_size = batch_size(self.device)
@@ -27,13 +28,18 @@ class Encoding:
             recipe.key: TileEncoder(recipe.encoder, self.device) for recipe in recipes
         }
         self.progress = Progress(files)
+        self.reading_s = 0.0
 
     def precision(self, recipe: Recipe) -> str:
         return self._encoders[recipe.key].forward.precision
 
-    def encode(self, pixels: np.ndarray, recipes: Iterable[Recipe]) -> dict[str, np.ndarray]:
+    def encode(
+        self, pixels: np.ndarray, recipes: list[Recipe], stain_maps: list[np.ndarray | None]
+    ) -> dict[str, np.ndarray]:
         """Give one decoded batch to several encoders. The result is keyed by recipe."""
-        tiles = to_device(pixels, self.device)
+        tiles, stain = to_device(pixels, self.device), recipes[0].stain
+        if stain and any(own is not None for own in stain_maps):
+            tiles = stain.apply(tiles, stain_maps)
         return {recipe.key: self._encoders[recipe.key](tiles) for recipe in recipes}
 
 
@@ -42,7 +48,11 @@ def encoding(recipes: list[Recipe], settings: Settings, files: int) -> Iterator[
     job = Encoding(recipes, settings, files)
     names = ", ".join(f"{recipe.encoder.name} ({job.precision(recipe)})" for recipe in recipes)
     log.info("Embedding %s with %s on %s.", count(files, "file"), names, job.device)
+    started = time.perf_counter()
     with torch_threads(1):  # each worker thread is its own stream
         yield job
-    tiles, rate = job.progress.tiles_done, job.progress.rate
-    log.info("Embedded %s at %s tiles/s.", count(tiles, "tile"), f"{rate:,.1f}")
+    reading = job.reading_s / job.workers / (time.perf_counter() - started)
+    log.info(
+        f"Embedded {count(job.progress.tiles_done, 'tile')} at {job.progress.rate:,.1f} tiles/s. "
+        f"Reading took {reading:.0%} of the workers' time."
+    )

@@ -1,12 +1,13 @@
 """Feature files given as the source, whoever wrote them."""
 
 import hashlib
+import pickle
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
 from coverslip.cohort.sources import Sample
@@ -14,30 +15,65 @@ from coverslip.errors import CoverslipError, FileError, count
 from coverslip.features.feature_set import FeatureSet
 from coverslip.features.recipe import differences
 from coverslip.ledger import Ledger
-from coverslip.store.features import Features, attributes, open_features
+from coverslip.store.features import Features, open_features, read_features
+from coverslip.store.foreign import from_hdf5, from_tensor
+
+
+def _load_tensor(path: Path) -> np.ndarray:
+    import torch
+
+    try:
+        tensor = torch.load(path, map_location="cpu", weights_only=True)
+        return (
+            tensor.detach().to(torch.float32 if tensor.dtype != torch.half else torch.half).numpy()
+        )
+    except (pickle.UnpicklingError, OSError, EOFError, RuntimeError, AttributeError, LookupError):
+        raise FileError(
+            f"{path}: damaged, or not one plain tensor; anything else could run code when loaded. "
+            "Save it with torch.save(tensor), or give the .h5 files."
+        ) from None
+
+
+def _checked(features: np.ndarray, name: object) -> np.ndarray:
+    if features.ndim not in (1, 2) or features.dtype.kind not in "fiu" or not features.size:
+        raise FileError(
+            f"{name}: its features are {features.dtype} of shape {features.shape}, not one row of "
+            "numbers a tile. Extract them again."
+        )
+    if not np.isfinite(features).all():
+        raise FileError(f"{name}: its features hold NaN, infinity or gaps. Extract them again.")
+    return np.atleast_2d(features)
 
 
 def read_feature_file(path: Path) -> Features:
-    """Read and check a file. Its `attrs` gain a `recipe`, from whatever the file records."""
-    with open_features(path) as file:
-        if not isinstance(file.get("features"), h5py.Dataset):
-            raise FileError(f"{path}: has no 'features' dataset. Give the folder of feature files.")
-        features, attrs = file["features"][()], attributes(file)
-        coords = file["coords"][()] if "coords" in file else None
-        encoder = attrs.get("encoder") or file["features"].attrs.get("encoder") or "features"
-    if features.ndim not in (1, 2) or features.dtype.kind not in "fiu" or not features.size:
-        raise FileError(
-            f"{path}: its features are {features.dtype} of shape {features.shape}, not one row of "
-            "numbers a tile. Extract them again."
-        )
-    features = np.atleast_2d(features)
-    if not np.isfinite(features).all():
-        raise FileError(f"{path}: its features hold NaN or infinity. Extract them again.")
-    if coords is not None and coords.shape != (len(features), 2):
-        coords = None
-    if not isinstance(attrs.get("recipe"), dict):
-        attrs["recipe"] = {"encoder": str(encoder), "width": features.shape[1]}
-    return Features(features, coords, attrs)
+    """Read and check a file. Its `attrs` hold a `recipe`, from whatever the file records."""
+    if path.suffix.lower() == ".pt":
+        stored = from_tensor(path, _load_tensor(path))
+    else:
+        with open_features(path) as file:
+            ours = "format_version" in file.attrs and "recipe" in file.attrs
+            stored = read_features(path) if ours else from_hdf5(file)
+    features, recipe = _checked(stored.features, path), stored.attrs["recipe"]
+    recipe |= {"encoder": recipe["encoder"] or "features", "width": features.shape[1]}
+    return replace(stored, features=features)
+
+
+def _content(features: np.ndarray) -> str:
+    return hashlib.sha256(np.ascontiguousarray(features).data).hexdigest()
+
+
+def _table_rows(samples: list[Sample], ledger: Ledger) -> tuple[FeatureSet, dict[str, str]]:
+    vectors = {}
+    for sample in samples:
+        assert sample.vector is not None
+        try:
+            vectors[sample.id] = _checked(sample.vector, f"{sample.path}, {sample.id}")[0]
+        except FileError as error:
+            ledger.fail(sample.id, error)
+    if not vectors:
+        raise ledger.nothing_left()
+    recipe = {"encoder": "features", "width": len(next(iter(vectors.values())))}
+    return FeatureSet(recipe, vectors=vectors), {k: _content(v) for k, v in vectors.items()}
 
 
 def open_feature_files(
@@ -50,6 +86,8 @@ def open_feature_files(
     found, contents = FeatureSet({}, read=read_feature_file), {}
     kinds: list[tuple[dict[str, Any], list[Path]]] = []
     for path, owners in by_file.items():
+        if owners[0].vector is not None:
+            return _table_rows(owners, ledger)
         try:
             stored = read_feature_file(path)
         except FileError as error:
@@ -65,8 +103,7 @@ def open_feature_files(
                 contents[sample.id] = sample.shard_row.content
             else:
                 found.files[sample.id] = path
-                bag = found.hold(sample.id, stored.features)
-                contents[sample.id] = hashlib.sha256(np.ascontiguousarray(bag).data).hexdigest()
+                contents[sample.id] = _content(found.hold(sample.id, stored.features))
     if not kinds:
         raise ledger.nothing_left()
     if len(kinds) > 1:

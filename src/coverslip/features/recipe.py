@@ -1,18 +1,30 @@
 """All that decides a sample's features, apart from the sample itself."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, fields
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from coverslip.cohort.sources import Source
 from coverslip.encoders.record import Encoder
+from coverslip.encoders.registry import find_encoder, find_encoders
+from coverslip.errors import CoverslipError
+from coverslip.ledger import Ledger
+from coverslip.settings import EmbedSettings
 from coverslip.slides import tissue
 from coverslip.slides.grid import Tiling
 from coverslip.store.folder import file_name
 from coverslip.store.keys import key_of
+from coverslip.stream.plan import Reading
+
+if TYPE_CHECKING:
+    from coverslip.stain.normaliser import Normaliser
 
 # Features can stand in for each other if these agree. Which tiles were chosen may differ.
-_DEFINING = ("encoder", "width", "network", "input", "tile_px", "mpp")
+_DEFINING = ("encoder", "width", "network", "input", "tile_px", "mpp", "scale", "icc", "stain")
+_IN_WORDS = {"network": "weights or preprocessing", "stain": "stain normalisation"}
+_FOR_SLIDES = ("tile_px", "mpp", "tissue", "min_focus", "max_whitespace")
+_FOR_IMAGES = ("encoder", "icc", "stain", "stain_target")
 
 
 @dataclass(frozen=True)
@@ -20,6 +32,8 @@ class Recipe:
     encoder: Encoder
     tiling: Tiling | None
     """None for patches, which are embedded whole."""
+    reading: Reading
+    stain: "Normaliser | None"
 
     @cached_property
     def facts(self) -> dict[str, Any]:
@@ -28,24 +42,72 @@ class Recipe:
             "width": self.encoder.width,
             "network": self.encoder.identity(),
             "input": "slides" if self.tiling else "patches",
+            "icc": self.reading.icc,
+            "stain": self.stain and asdict(self.stain),
         }
         if self.tiling:
-            facts |= self.tiling._asdict() | {"tissue": tissue.METHOD}
+            facts |= self.tiling._asdict() | asdict(self.reading) | {"selection": tissue.METHOD}
         return facts
+
+    @classmethod
+    def from_facts(cls, facts: Mapping[str, Any]) -> "Recipe":
+        from coverslip.stain.normaliser import Normaliser
+
+        return cls(
+            find_encoder(facts["encoder"]),
+            Tiling(facts["tile_px"], facts["mpp"]) if facts["input"] == "slides" else None,
+            Reading(**{f.name: facts[f.name] for f in fields(Reading) if f.name in facts}),
+            Normaliser(**facts["stain"]) if facts["stain"] else None,
+        )
 
     @cached_property
     def key(self) -> str:
         return key_of(self.facts)
 
-    @property
-    def folder_name(self) -> str:
-        return f"{file_name(self.encoder.name)}-{self.key[:10]}"
+
+def folder_name(facts: Mapping[str, Any]) -> str:
+    return f"{file_name(facts['encoder'])}-{key_of(facts)[:10]}"
 
 
 def differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
     """How two recipes' facts differ, in words. Empty if their features can be mixed."""
     return [
-        "weights or preprocessing" if k == "network" else f"{k} {one.get(k)} against {other.get(k)}"
-        for k in _DEFINING
-        if key_of(one.get(k)) != key_of(other.get(k))
+        _IN_WORDS.get(name) or f"{name} {one.get(name)} against {other.get(name)}"
+        for name in _DEFINING
+        if one.get(name) != other.get(name) and key_of(one.get(name)) != key_of(other.get(name))
     ]
+
+
+def _refuse_idle(source: Source, settings: EmbedSettings) -> None:
+    idle = {"slides": (), "patches": _FOR_SLIDES, "features": _FOR_SLIDES + _FOR_IMAGES}
+    for name in idle[source.kind]:
+        if getattr(settings, name) != EmbedSettings.model_fields[name].default:
+            flag = f"--{name.replace('_', '-')}"
+            raise CoverslipError(f"{source.path}: holds {source.kind}. Leave out {flag}.")
+    if settings.stain_target and settings.stain == "none":
+        raise CoverslipError("--stain-target needs --stain: reinhard, macenko or vahadane.")
+
+
+def choose_recipes(source: Source, settings: EmbedSettings, ledger: Ledger) -> list[Recipe]:
+    _refuse_idle(source, settings)
+    if source.kind == "features":
+        return []
+    encoders, stain = find_encoders(settings.encoder), None
+    reading = Reading(**{field.name: getattr(settings, field.name) for field in fields(Reading)})
+    if settings.stain != "none":
+        from coverslip.stain.normaliser import Normaliser
+
+        stain = Normaliser.towards(settings.stain, settings.stain_target)
+        target = settings.stain_target.name if settings.stain_target else "a published target"
+        ledger.rule(
+            f"Each image's stain is moved to {target} by {settings.stain.title()}'s method."
+        )
+    if source.kind == "patches":
+        ledger.rule("Each patch is embedded whole.")
+        return [Recipe(encoder, None, reading, stain) for encoder in encoders]
+    recipes = []
+    for encoder in encoders:
+        tiling = Tiling(settings.tile_px or encoder.tile_px, settings.mpp or encoder.mpp)
+        ledger.rule(f"{encoder.name} takes tiles of {tiling.tile_px} px at {tiling.mpp:g} µm/px.")
+        recipes.append(Recipe(encoder, tiling, reading, stain))
+    return recipes

@@ -2,19 +2,18 @@
 
 from typing import Any
 
-import jinja2
 import numpy as np
 import pandas as pd
 
 from coverslip.encoders.registry import ENCODERS
-from coverslip.errors import count
 from coverslip.explain.heatmaps import AttentionScale
 from coverslip.features.feature_set import FeatureSet
 from coverslip.ledger import Ledger
 from coverslip.report.figures import confusion_figure, mean_roc, roc_figure
 from coverslip.report.findings import Findings, pair_name
-from coverslip.report.pictures import data_uri, file_uri, outline_tissue, picture_uri
-from coverslip.slides.preview import read_preview
+from coverslip.report.masks import MaskCard
+from coverslip.report.pages import render
+from coverslip.report.pictures import data_uri
 from coverslip.store.folder import OutputFolder, file_name
 
 _MASKS_SHOWN, _EXCLUSIONS_SHOWN = 24, 200
@@ -85,42 +84,25 @@ def _section(findings: Findings, out: OutputFolder) -> dict[str, Any]:
     }
 
 
-def _masks(features: FeatureSet) -> list[dict[str, Any]]:
-    """Slides from the fewest tiles to the most, evenly spaced where there are many."""
-    names = sorted(features.files, key=lambda name: (features.mean(name)[1], name))
-    spaced = np.unique(np.linspace(0, len(names) - 1, min(len(names), _MASKS_SHOWN)).round())
-    return [
-        {"sample": name, "tiles": features.mean(name)[1], "picture": outline_tissue(preview, 360)}
-        for name in (names[int(index)] for index in spaced)
-        if (preview := read_preview(features.files[name]))
-    ]
-
-
 def write_run_page(
     title: str | None,
     all_findings: list[Findings],
     feature_sets: list[FeatureSet],
+    masks: list[MaskCard],
     ledger: Ledger,
     versions: dict[str, str],
     out: OutputFolder,
 ) -> None:
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("coverslip.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters |= {"picture": picture_uri, "counted": count, "jpeg": file_uri}
     excluded = ledger.excluded()
-    page = templates.get_template("run.html").render(
+    page = render(
+        "run.html",
         title=title or "Predicting " + ", ".join(f.target.name for f in all_findings),
         sections=[_section(findings, out) for findings in all_findings],
         metric_names=_METRICS.values(),
         stages=excluded.groupby("stage")["sample"].nunique().to_dict(),
         excluded=excluded.groupby("stage").head(_EXCLUSIONS_SHOWN).sort_values(["stage", "sample"]),
         excluded_count=len(excluded),
-        masks=_masks(feature_sets[0]),
+        masks=masks[:_MASKS_SHOWN],
         rules=ledger.rules,
         recipes=[features.recipe for features in feature_sets],
         encoders=ENCODERS,

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from coverslip.errors import CoverslipError
 from coverslip.runtime.device import cpu_has_bfloat16
 from coverslip.runtime.onnx_forward import OnnxForward
 
@@ -76,6 +77,7 @@ class TorchForward:
         self._turn: AbstractContextManager = (
             nullcontext() if device.type == "cpu" else threading.Lock()
         )
+        self._most = batch_size(device)
         module = network.build()
         _fold_batch_norms(module)
         kept = tuple(f"{name}." for name in network.float32_modules)
@@ -91,6 +93,21 @@ class TorchForward:
         return self._network.build().to(self._device)
 
     def __call__(self, images: Tensor) -> np.ndarray:
+        if len(images) > self._most:
+            return np.concatenate([self(part) for part in images.split(self._most)])
+        try:
+            return self._run(images)
+        except torch.OutOfMemoryError:
+            if len(images) == 1:
+                raise CoverslipError(
+                    f"{self._device} has too little free memory for one tile. Free it, or pass "
+                    "--device cpu."
+                ) from None
+        # Outside the handler, so that the failed batch's tensors are freed first.
+        self._most = min(self._most, len(images) // 2)
+        return self(images)
+
+    def _run(self, images: Tensor) -> np.ndarray:
         with self._turn, torch.inference_mode():
             with torch.autocast(self._device.type, self._dtype):
                 vectors = self._module(images).float()

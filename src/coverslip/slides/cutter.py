@@ -74,6 +74,8 @@ class Cutter:
         if canvas is not tile:
             method = cv2.INTER_AREA if side > grid.tile_px else cv2.INTER_LINEAR
             cv2.resize(canvas, tile.shape[:2], dst=tile, interpolation=method)
+        if self.slide.convert_colour:
+            tile[:] = self.slide.convert_colour(tile)
         return damage
 
     def _overlaps(

@@ -10,6 +10,7 @@ from coverslip.slides.slide import Level, Slide
 
 SCALE_TOLERANCE = 0.02
 MAX_ENLARGEMENT = 1.5
+MAX_TILES, MAX_READ_PX = 5_000_000, 16_384
 
 
 class Tiling(NamedTuple):
@@ -72,7 +73,8 @@ def cover(slide: Slide, level: int, read_px: int, tile_px: int) -> Grid:
     return Grid(level, downsample, read_px, tile_px, reduction, cells)
 
 
-def plan_grid(slide: Slide, slide_mpp: float, tiling: Tiling) -> Grid:
+def tile_geometry(slide: Slide, slide_mpp: float, tiling: Tiling) -> tuple[int, int]:
+    """The level to read, and a tile's side in its pixels."""
     downsample = tiling.mpp / slide_mpp
     if downsample < 1 / MAX_ENLARGEMENT:
         raise FileError(
@@ -84,4 +86,20 @@ def plan_grid(slide: Slide, slide_mpp: float, tiling: Tiling) -> Grid:
     power_of_two = 2 ** max(round(np.log2(factor)), 0)
     if abs(power_of_two / factor - 1) <= SCALE_TOLERANCE + 1e-9:
         factor = power_of_two
-    return cover(slide, level, round(tiling.tile_px * factor), tiling.tile_px)
+    read_px = round(tiling.tile_px * factor)
+    span0_px = read_px * slide.levels[level].downsample
+    if slide.bounds.width * slide.bounds.height / span0_px**2 > MAX_TILES:
+        raise FileError(
+            f"{slide.path}: has room for more than the limit of {MAX_TILES:,} tiles of "
+            f"{tiling.tile_px * tiling.mpp:g} µm. Check its scale, or use larger tiles."
+        )
+    if read_px > MAX_READ_PX:
+        raise FileError(
+            f"{slide.path}: one tile would span {read_px:,} stored pixels, past the limit of "
+            f"{MAX_READ_PX:,}. Use smaller tiles, or a slide with a pyramid."
+        )
+    return level, read_px
+
+
+def plan_grid(slide: Slide, slide_mpp: float, tiling: Tiling) -> Grid:
+    return cover(slide, *tile_geometry(slide, slide_mpp, tiling), tiling.tile_px)

@@ -7,6 +7,7 @@ import numpy as np
 import openslide
 from PIL import ImageColor
 
+from coverslip.slides.dicom import series_of
 from coverslip.slides.slide import Box, DamagedChunk, Level, Slide, flatten_alpha
 from coverslip.store.keys import fingerprint, key_of
 
@@ -25,6 +26,9 @@ class OpenSlideReader(Slide):
         if "openslide.mpp-x" in properties:
             mpp = properties["openslide.mpp-x"]
             self.claimed_mpp = float(mpp), float(properties.get("openslide.mpp-y", mpp))
+        self.magnification = float(properties.get("openslide.objective-power", 0)) or None
+        if profile := self._handle.color_profile:
+            self.icc_profile = profile.tobytes()
         if colour := properties.get("openslide.background-color"):
             self.background = ImageColor.getrgb(f"#{colour}")[:3]
 
@@ -51,7 +55,8 @@ class OpenSlideReader(Slide):
 
     def fingerprint(self) -> str:
         parts = sorted(self.path.with_suffix("").glob("*")) if self.format == "mirax" else []
-        files = [fingerprint(part) for part in (self.path, *parts) if part.is_file()]
+        parts = series_of(self.path) if self.format == "dicom" else parts
+        files = sorted(fingerprint(part) for part in {self.path, *parts} if part.is_file())
         return key_of(files, self._properties.get("openslide.quickhash-1"))
 
     def close(self) -> None:

@@ -1,13 +1,17 @@
 """What every slide format provides: levels, cut into chunks that decode on their own."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from coverslip.errors import FileError
 from coverslip.store.keys import fingerprint
+
+MAX_CHUNK_PIXELS = 1_000_000_000
 
 
 class Box(NamedTuple):
@@ -40,7 +44,12 @@ class Slide(ABC):
     levels: list[Level]
     claimed_mpp: tuple[float, float] | None = None
     """Microns per level-0 pixel along x and y, as the file states them, plausible or not."""
+    scale_may_be_for_print = False
+    magnification: float | None = None
+    """The objective that the header names. It never decides a scale."""
     background: tuple[int, int, int] = (255, 255, 255)
+    icc_profile: bytes | None = None
+    convert_colour: Callable[[np.ndarray], np.ndarray] | None = None
 
     @abstractmethod
     def read_chunk(self, level: int, row: int, column: int, reduction: int) -> np.ndarray | None:
@@ -62,6 +71,14 @@ class Slide(ABC):
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+
+def require_chunk_size(path: Path, width: int, height: int) -> None:
+    if width * height > MAX_CHUNK_PIXELS:
+        raise FileError(
+            f"{path}: {width:,} by {height:,} px would have to be decoded at once, past the limit "
+            f"of {MAX_CHUNK_PIXELS:,} pixels. Convert it to a tiled pyramidal TIFF."
+        )
 
 
 def true_downsample(base: tuple[int, int], size: tuple[int, int]) -> float:

@@ -4,7 +4,6 @@ import hashlib
 import logging
 import math
 import os
-import re
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -16,7 +15,15 @@ import simplejpeg
 import tifffile
 
 from coverslip.errors import FileError
-from coverslip.slides.slide import DamagedChunk, Level, Slide, flatten_alpha, true_downsample
+from coverslip.slides.slide import (
+    DamagedChunk,
+    Level,
+    Slide,
+    flatten_alpha,
+    require_chunk_size,
+    true_downsample,
+)
+from coverslip.slides.tiff_scale import aperio_number, described_mpp, resolution_mpp
 from coverslip.store.keys import key_of
 
 # tifffile logs each oddity of a vendor's file. What matters here is raised instead.
@@ -26,9 +33,8 @@ Decoder = Callable[[bytes, int, int], np.ndarray]
 """(stored bytes, chunk index, reduction) to pixels."""
 
 _JPEG, _APERIO_J2K_YCBCR = 7, 33003
-_RGB = 2
+_RGB, _YCBCR = 2, 6
 _J2K_CHROMA_STEP = 46  # the byte of a codestream that holds the second component's x step
-_MICRONS_IN = {2: 25_400, 3: 10_000, 4: 1_000, 5: 1}  # by ResolutionUnit
 
 # Aperio's RGB tiles do not say that they are RGB. Adobe's marker with transform 0 does.
 _START_AS_RGB = b"\xff\xd8\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
@@ -37,13 +43,17 @@ _START_AS_RGB = b"\xff\xd8\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 class TiffReader(Slide):
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._tiff = tifffile.TiffFile(path)
+        self._tiff = tifffile.TiffFile(path, is_ndpi=False)  # whatever its extension says
         self._reading = threading.Lock()
         try:
             self._pages = self._pyramid()
             self._require_whole()
-            self.format = "aperio" if self._tiff.is_svs else "tiff"
-            self.claimed_mpp = self._scale()
+            base = self._pages[0]
+            self.format = "aperio" if base.is_svs else "ome-tiff" if base.is_ome else "tiff"
+            stated = described_mpp(base)
+            self.claimed_mpp = stated or resolution_mpp(base)
+            self.scale_may_be_for_print = not stated
+            self.magnification, self.icc_profile = aperio_number(base, "AppMag"), base.iccprofile
             self.levels, self._decoders = [], []
             for page in self._pages:
                 jpeg = self._jpeg_decoder(page)
@@ -55,10 +65,13 @@ class TiffReader(Slide):
 
     def _pyramid(self) -> list[tifffile.TiffPage]:
         base = self._tiff.pages.first
-        if base.samplesperpixel < 3 or base.bitspersample != 8 or base.planarconfig != 1:
+        colour = base.photometric in (_RGB, _YCBCR) and base.samplesperpixel in (3, 4)
+        if not colour or base.bitspersample != 8:
             raise FileError(
-                f"{self.path}: not an 8-bit RGB image. Export it as an RGB pyramidal TIFF."
+                f"{self.path}: not an 8-bit RGB image; it may be fluorescence or a mask. "
+                "If it is a brightfield slide, export it as RGB."
             )
+        require_chunk_size(self.path, *_chunk_size(base))
         pages = [base]
         others = [page.aspage() for page in base.pages or self._tiff.pages[1:]]
         for page in sorted(others, key=lambda page: -page.imagewidth):
@@ -66,7 +79,7 @@ class TiffReader(Slide):
             expected_height = base.imagelength * page.imagewidth / base.imagewidth
             same_shape = abs(page.imagelength - expected_height) <= 2 + expected_height / 200
             smaller = page.imagewidth < pages[-1].imagewidth
-            if page.is_tiled and same_shape and smaller and page.shape[2:] == base.shape[2:]:
+            if page.is_tiled and same_shape and smaller and page.axes == base.axes:
                 pages.append(page)
         return pages
 
@@ -79,17 +92,9 @@ class TiffReader(Slide):
                     "Copy or download it again."
                 )
 
-    def _scale(self) -> tuple[float, float] | None:
-        base = self._pages[0]
-        if stated := re.search(r"\|\s*MPP\s*=\s*(\d*[.,]?\d+)", base.description):
-            return (float(stated[1].replace(",", ".")),) * 2
-        unit = _MICRONS_IN.get(base.resolutionunit)
-        x, y = (base.tags.valueof(tag, (0, 1)) for tag in ("XResolution", "YResolution"))
-        return (unit * x[1] / x[0], unit * y[1] / y[0]) if unit and x[0] and y[0] else None
-
     def _level(self, page: tifffile.TiffPage, can_reduce: bool) -> Level:
         base, size = self._pages[0], (page.imagewidth, page.imagelength)
-        height, width = page.chunks[:2]
+        width, height = _chunk_size(page)
         reduction = math.gcd(8, width, height) if can_reduce else 1
         downsample = true_downsample((base.imagewidth, base.imagelength), size)
         return Level(*size, downsample, width, height, reduction)
@@ -108,11 +113,11 @@ class TiffReader(Slide):
 
     def _jpeg_decoder(self, page: tifffile.TiffPage) -> Decoder | None:
         """libjpeg-turbo can shrink as it decodes, and reports damage rather than hiding it."""
-        if page.compression != _JPEG or not page.is_tiled or page.samplesperpixel != 3:
+        if page.compression != _JPEG or not page.is_tiled or page.shape[2:] != (3,):
             return None
         start = _START_AS_RGB if page.photometric == _RGB else b"\xff\xd8"
         header = start + (page.jpegtables or b"")[2:-2]
-        height, width = page.chunks[:2]
+        width, height = _chunk_size(page)
 
         def decode(stored: bytes, index: int, reduction: int) -> np.ndarray:
             return simplejpeg.decode_jpeg(
@@ -127,20 +132,24 @@ class TiffReader(Slide):
         def decode(stored: bytes, index: int, reduction: int) -> np.ndarray:
             if page.compression == _APERIO_J2K_YCBCR:
                 return _aperio_ycbcr_to_rgb(stored)
-            pixels = decode_segment(stored, index, jpegtables=page.jpegtables)[0][0]
-            return flatten_alpha(pixels, self.background) if pixels.shape[2] == 4 else pixels
+            return decode_segment(stored, index, jpegtables=page.jpegtables)[0][0]
 
         return decode
 
     def read_chunk(self, level: int, row: int, column: int, reduction: int) -> np.ndarray | None:
-        page = self._pages[level]
-        index = row * page.chunked[1] + column
-        if not page.databytecounts[index]:
+        page, size = self._pages[level], self.levels[level]
+        first = row * -(-size.width // size.chunk_width) + column
+        if not page.databytecounts[first]:
             return None
+        # Where colours are stored apart, each has a full set of chunks.
+        planes = page.shaped[0]
+        indices = range(first, len(page.dataoffsets), len(page.dataoffsets) // planes)
         try:
-            return self._decoders[level](self._stored(page, index), index, reduction)
+            parts = [self._decoders[level](self._stored(page, i), i, reduction) for i in indices]
         except (ValueError, RuntimeError) as error:
             raise DamagedChunk(str(error)) from None
+        pixels = parts[0] if planes == 1 else np.concatenate(parts, axis=2)
+        return flatten_alpha(pixels, self.background) if pixels.shape[2] == 4 else pixels
 
     def fingerprint(self) -> str:
         # Any edit to a compressed tile changes its length, which sampled blocks could miss.
@@ -149,6 +158,12 @@ class TiffReader(Slide):
 
     def close(self) -> None:
         self._tiff.close()
+
+
+def _chunk_size(page: tifffile.TiffPage) -> tuple[int, int]:
+    if page.is_tiled:
+        return page.tilewidth, page.tilelength
+    return page.imagewidth, min(page.rowsperstrip, page.imagelength)
 
 
 def _aperio_ycbcr_to_rgb(stored: bytes) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A slide's feature file: one HDF5 file, written as its batches arrive."""
 
+import io
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -63,16 +64,43 @@ def stored_attributes(path: Path) -> dict[str, Any]:
         return {}
 
 
+class _DeferringFile(io.FileIO):
+    """HDF5 can crash the process when a write fails, so it never learns of a full disk."""
+
+    error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = whole = memoryview(data).cast("B")
+        try:
+            while rest and not self.error:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.error = error
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.error = error
+            return 0
+
+
 @contextmanager
 def create_features(path: Path, recipe: Mapping[str, Any]) -> Iterator[h5py.File]:
     """Yield a new feature file, which appears at `path` when the block succeeds."""
-    with atomic(path) as partial, partial.open("wb+") as raw, h5py.File(raw, "w") as file:
-        file.attrs.update(
-            format_version=FORMAT_VERSION,
-            encoder=recipe["encoder"],
-            recipe=json.dumps(recipe, sort_keys=True),
-        )
-        yield file
+    with atomic(path) as partial, _DeferringFile(partial, "w+") as raw:
+        try:
+            with h5py.File(raw, "w") as file:
+                file.attrs.update(
+                    format_version=FORMAT_VERSION,
+                    encoder=recipe["encoder"],
+                    recipe=json.dumps(recipe, sort_keys=True),
+                )
+                yield file
+        finally:
+            if raw.error:
+                raise raw.error
 
 
 def append_rows(file: h5py.File, name: str, rows: np.ndarray) -> None:

@@ -16,6 +16,7 @@ from coverslip.store.keys import key_of
 from coverslip.store.versions import FORMAT_VERSION, require_readable
 
 MANIFEST = "coverslip.json"
+_EARLIER_STEPS = {"embed": ["check"], "run": ["check", "embed"], "predict": ["check", "embed"]}
 
 # A spreadsheet would run these cells as formulas. A leading apostrophe keeps them text.
 _FORMULA = r"'*(?:[=@\t\r]|[+-](?![\d.]+(?:[eE][+-]?\d+)?$))"
@@ -64,8 +65,8 @@ class OutputFolder:
         self.path, self.command = path, command
         self._written: set[str] = set()
         self._before = read_manifest(path) or {"command": command, "owned": []}
-        # A run may go on from the features of `embed`, but nothing may replace a run's results.
-        if self._before["command"] not in (command, "embed"):
+        # A command may go on from an earlier step's folder, but not replace a later one's work.
+        if self._before["command"] not in (command, *_EARLIER_STEPS.get(command, ())):
             raise CoverslipError(
                 f"{path}: holds the results of `{self._before['command']}`. Choose another --out, "
                 f"with --store {path / 'features'} to share its features."

@@ -1,15 +1,19 @@
 """One bounded stream across slides: finding tissue, decoding and the consumer's work overlap."""
 
+import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from coverslip.errors import FileError
+from coverslip.slides.formats import open_slide, resolve_scale
 from coverslip.slides.grid import Grid, Tiling
-from coverslip.stream.plan import Plan, SlideJob, plan_slide
+from coverslip.slides.preview import Preview
+from coverslip.stream.plan import NoTissueError, Plan, SlideJob, plan_slide
 from coverslip.threads import available_cores, ordered_map
 
 MAX_DAMAGED_SHARE = 0.1
@@ -30,14 +34,8 @@ class Batch(Generic[Output]):
     coords: np.ndarray
     output: Output | None
     """What the consumer made of the pixels. None when every tile was dropped."""
-    damaged: int
-
-
-@dataclass(frozen=True)
-class SlideStream(Generic[Output]):
-    plan: Plan
-    batches: Iterator[Batch[Output]]
-    """Raises `FileError` if the slide fails midway. Use it up before taking the next slide."""
+    dropped: Counter[str]
+    reading_s: float
 
 
 @dataclass(frozen=True)
@@ -46,19 +44,63 @@ class Failure:
     error: FileError
 
 
-def _attempt(job: SlideJob, step: Callable[[], Output]) -> Output | Failure:
+@dataclass
+class SlideStream(Generic[Output]):
+    """One slide's batches. Use them up before taking the next slide."""
+
+    plan: Plan
+    _results: Iterator[Batch[Output] | Failure]
+    _dropped: dict[Tiling, Counter[str]] = field(default_factory=dict)
+
+    def __iter__(self) -> Iterator[Batch[Output]]:
+        """Raises `FileError` if the slide fails midway, or if no tile passes."""
+        path = self.plan.job.path
+        for result in self._results:
+            if isinstance(result, Failure):
+                raise result.error
+            dropped = self._dropped.setdefault(result.tiling, Counter())
+            dropped += result.dropped
+            tiles = len(self.plan.grids[result.tiling].cells)
+            if dropped["damaged"] > MAX_DAMAGED_SHARE * tiles:
+                raise FileError(
+                    f"{path}: over {MAX_DAMAGED_SHARE:.0%} of its tissue tiles cannot be decoded. "
+                    "Copy or export it again."
+                )
+            if dropped.total() == tiles:
+                raise NoTissueError(
+                    f"{path}: no usable tissue: {dropped['blurred']} of its {tiles} tiles are "
+                    f"blurred and {dropped['white']} too white. Scan it again, or relax "
+                    "--min-focus or --max-whitespace.",
+                    self.preview(result.tiling),
+                )
+            yield result
+
+    def preview(self, tiling: Tiling) -> Preview:
+        """With the counts of the batches taken so far."""
+        dropped = self._dropped[tiling]
+        tiles = len(self.plan.grids[tiling].cells) - dropped.total()
+        return replace(self.plan.preview, tiles=tiles, dropped=dict(dropped))
+
+
+def attempt(job: SlideJob, step: Callable[[SlideJob], Output]) -> Output | Failure:
     try:
-        return step()
-    except FileError as error:
-        return Failure(job, error)
-    except Exception as error:  # a decoder's surprise costs one slide, not the cohort
-        message = f"{job.path}: cannot be read ({type(error).__name__}: {error}). Export it again."
-        return Failure(job, FileError(message))
+        return step(job)
+    except Exception as error:
+        return Failure(job, FileError.about(job.path, error))
+
+
+def _good_tiles(plan: Plan, tiling: Tiling, grid: Grid) -> tuple[Tiles, Counter[str]]:
+    pixels, kept = plan.cutter.cut(grid)
+    dropped = Counter(damaged=int((~kept).sum()))
+    for reason, rejected in plan.job.reading.filter.rejections(pixels, tiling.mpp).items():
+        dropped[reason] = int((kept & rejected).sum())
+        kept &= ~rejected
+    return Tiles(pixels if kept.all() else pixels[kept], grid.coords[kept]), dropped
 
 
 def stream_slides(
     jobs: Iterable[SlideJob],
-    consume: Callable[[SlideJob, Tiling, np.ndarray], Output],
+    consume: Callable[[Plan, Tiling, np.ndarray], Output],
     batch_size: int,
     workers: int,
 ) -> Iterator[SlideStream[Output] | Failure]:
@@ -66,50 +108,34 @@ def stream_slides(
 
     def tasks() -> Iterator[Plan | Failure | tuple[Plan, Tiling, Grid] | None]:
         planners = min(workers, 4)
-        plans = ordered_map(lambda j: _attempt(j, lambda: plan_slide(j)), jobs, planners, planners)
-        for plan in plans:
+        for plan in ordered_map(lambda job: attempt(job, plan_slide), jobs, planners, planners):
             yield plan
             if isinstance(plan, Plan):
                 yield from ((plan, *piece) for piece in plan.pieces(batch_size))
-                yield None
+                yield None  # the slide's end
 
-    def work(task: Plan | Failure | tuple[Plan, Tiling, Grid] | None) -> object:
+    def work(task: Plan | Failure | tuple[Plan, Tiling, Grid] | None) -> Any:
         if not isinstance(task, tuple):
             return task
-        plan, tiling, grid = task
-        cut = _attempt(plan.job, lambda: plan.cutter.cut(grid))
-        if isinstance(cut, Failure):
-            return cut
-        pixels, sound = cut
-        pixels = pixels if sound.all() else pixels[sound]
-        output = consume(plan.job, tiling, pixels) if len(pixels) else None
-        return Batch(tiling, grid.coords[sound], output, int((~sound).sum()))
+        (plan, tiling, _), started = task, time.perf_counter()
+        read = attempt(plan.job, lambda _: _good_tiles(*task))
+        if isinstance(read, Failure):
+            return read
+        (pixels, coords), dropped = read
+        reading_s = time.perf_counter() - started
+        output = consume(plan, tiling, pixels) if len(pixels) else None
+        return Batch(tiling, coords, output, dropped, reading_s)
 
     results = ordered_map(work, tasks(), workers, ahead=2 * workers + 2)
     for start in results:
         if isinstance(start, Failure):
             yield start
-        elif isinstance(start, Plan):
-            with start.cutter.slide:
-                own = iter(results.__next__, None)
-                yield SlideStream(start, _checked(start, own))
-                for _ in own:
-                    pass
-
-
-def _checked(plan: Plan, results: Iterator[object]) -> Iterator[Batch]:
-    damaged = dict.fromkeys(plan.grids, 0)
-    for result in results:
-        if isinstance(result, Failure):
-            raise result.error
-        assert isinstance(result, Batch)
-        damaged[result.tiling] += result.damaged
-        if damaged[result.tiling] > MAX_DAMAGED_SHARE * len(plan.grids[result.tiling].cells):
-            raise FileError(
-                f"{plan.job.path}: over {MAX_DAMAGED_SHARE:.0%} of its tissue tiles cannot be "
-                "decoded. Copy or export it again."
-            )
-        yield result
+            continue
+        with start.cutter.slide:
+            own = iter(results.__next__, None)
+            yield SlideStream(start, own)
+            for _ in own:
+                pass
 
 
 def read_tiles(
@@ -121,9 +147,12 @@ def read_tiles(
     batch_size: int = 32,
     workers: int | None = None,
 ) -> Iterator[Tiles]:
-    """Find a slide's tissue and yield its tiles in batches, exactly as the encoders get them."""
-    job = SlideJob(Path(slide).stem, Path(slide), slide_mpp, (Tiling(tile_px, mpp),))
+    """Find a slide's tissue and yield its tiles in batches, as the encoders get them by default."""
+    with open_slide(path := Path(slide)) as opened:
+        job = SlideJob(
+            path.stem, path, resolve_scale(opened, slide_mpp).mpp, (Tiling(tile_px, mpp),)
+        )
     for item in stream_slides([job], lambda *a: a[2], batch_size, workers or available_cores()):
         if isinstance(item, Failure):
             raise item.error
-        yield from (Tiles(b.output, b.coords) for b in item.batches if b.output is not None)
+        yield from (Tiles(batch.output, batch.coords) for batch in item if batch.output is not None)

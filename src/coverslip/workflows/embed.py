@@ -4,14 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from coverslip.cohort.sources import find_samples
 from coverslip.errors import CoverslipError
-from coverslip.features.embed import choose_recipes, obtain_features
-from coverslip.features.survey import survey
+from coverslip.features.embed import obtain_features
+from coverslip.features.recipe import choose_recipes, folder_name
 from coverslip.ledger import Ledger, Result
+from coverslip.report.masks import SHEET, mask_cards, write_contact_sheet
 from coverslip.runtime.device import choose_device
 from coverslip.settings import EmbedSettings
 from coverslip.store.folder import OutputFolder
+from coverslip.workflows.inputs import Paths, Tables, gather, parse_request
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,21 +22,23 @@ class EmbedResult(Result):
     samples: list[str]
 
 
-def embed(source: str | Path | None = None, **options: Any) -> EmbedResult:
-    """Embed slides or patches. The keywords are those of `EmbedSettings`."""
-    settings, ledger = EmbedSettings.parse({"source": source, **options}), Ledger()
+def embed(source: Paths = None, table: Tables = None, **options: Any) -> EmbedResult:
+    """Embed slides or patches: all, or those in `table`. The keywords are `EmbedSettings`."""
+    request, ledger = parse_request(EmbedSettings, source, table, options), Ledger()
+    settings = request.settings
     choose_device(settings.device)
-    out = OutputFolder(settings.out, "embed", ["excluded.csv"])
-    found = find_samples(settings.source, ledger, wants_images=True, skip=[settings.store_folder])
-    if found.kind == "features":
-        raise CoverslipError(f"{found.path}: holds features already. Give it to `coverslip run`.")
-    recipes = choose_recipes(found, settings, ledger)
+    out = OutputFolder(settings.out, "embed", ["excluded.csv", SHEET], request.table_files)
+    inputs = gather(request, ledger, wants_images=True, needs_patients=False)
+    if inputs.source.kind == "features":
+        raise CoverslipError(f"{inputs.source.path}: holds features. Give it to `coverslip run`.")
+    recipes = choose_recipes(inputs.source, settings, ledger)
     with out.listing_exclusions(ledger):
-        usable = survey(found, found.samples, settings, ledger)
+        usable = inputs.survey(inputs.samples, recipes, settings, ledger)
         feature_sets = obtain_features(usable, usable.contents, recipes, settings, ledger)
+    write_contact_sheet(mask_cards(feature_sets[0].files, usable.rejected), out)
     out.finish({"rules": ledger.rules})
     return EmbedResult(
         excluded=ledger.excluded(),
-        folders={r.encoder.name: settings.store_folder / r.folder_name for r in recipes},
+        folders={r.encoder.name: settings.store_folder / folder_name(r.facts) for r in recipes},
         samples=sorted(set.intersection(*(features.samples for features in feature_sets))),
     )

@@ -6,20 +6,20 @@ from typing import Any
 
 import pandas as pd
 
-from coverslip.cohort.sources import Source, find_samples
+from coverslip.cohort.sources import Source
+from coverslip.cohort.targets import make_units
 from coverslip.cohort.tcga import tcga_patient
-from coverslip.encoders.registry import find_encoder
 from coverslip.errors import CoverslipError, some
 from coverslip.features.embed import obtain_features
 from coverslip.features.recipe import Recipe, differences
-from coverslip.features.survey import survey
 from coverslip.learn.bags import Bags
 from coverslip.learn.predictor import Card, Predictor
 from coverslip.ledger import Ledger, Result
+from coverslip.report.masks import SHEET, mask_cards, write_contact_sheet
 from coverslip.runtime.device import choose_device
 from coverslip.settings import PredictSettings
-from coverslip.slides.grid import Tiling
 from coverslip.store.folder import OutputFolder, read_manifest
+from coverslip.workflows.inputs import Inputs, Paths, Tables, gather, parse_request
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,39 +29,48 @@ class PredictResult(Result):
 
 
 def predict(
-    run: str | Path | None = None, source: str | Path | None = None, **options: Any
+    run: str | Path | None = None, source: Paths = None, table: Tables = None, **options: Any
 ) -> PredictResult:
-    """Predict each file under `source`. The keywords are those of `PredictSettings`."""
-    settings = PredictSettings.parse({"run": run, "source": source, **options})
-    ledger, device = Ledger(), choose_device(settings.device)
-    predictors = _best_predictors(settings)
-    out = OutputFolder(settings.out, "predict", ["predictions.csv", "excluded.csv"])
+    """Predict the files under `source`, or those in `table`. The keywords are `PredictSettings`."""
+    request = parse_request(PredictSettings, source, table, {"run": run, **options})
+    settings, ledger = request.settings, Ledger()
+    device, predictors = choose_device(settings.device), _best_predictors(settings)
+    owned = ["predictions.csv", "excluded.csv", SHEET]
+    out = OutputFolder(settings.out, "predict", owned, request.table_files)
     from_images = any("network" in predictor.card.recipe for predictor in predictors)
-    found = find_samples(
-        settings.source, ledger, wants_images=from_images, skip=[settings.store_folder]
-    )
-    images = found.kind != "features"
-    recipes = {p.card.encoder: _recipe(p.card, found) for p in predictors if images}
+    pooled = any(predictor.card.level == "patient" for predictor in predictors)
+    wants_patients = pooled or bool(settings.patient)
+    inputs = gather(request, ledger, wants_images=from_images, needs_patients=wants_patients)
+    found, images = inputs.source, inputs.source.kind != "features"
+    recipes = list({p.card.encoder: _recipe(p.card, found) for p in predictors if images}.values())
 
     tables = []
     with out.listing_exclusions(ledger):
-        usable = survey(found, found.samples, settings, ledger)
-        sets = obtain_features(usable, usable.contents, list(recipes.values()), settings, ledger)
+        usable = inputs.survey(inputs.samples, recipes, settings, ledger)
+        sets = obtain_features(usable, usable.contents, recipes, settings, ledger)
         for predictor in predictors:
             card = predictor.card
             features = next((f for f in sets if f.name == card.encoder), sets[0])
             _require_same(card, features.recipe, found)
             ledger.rule(f"Predicting {card.target!r} with {card.model} on {card.encoder}.")
-            if card.level == "patient":
-                ledger.rule("The run pooled each patient's files. Here each file stands alone.")
-            samples = sorted(features.samples)
-            prediction = predictor.predict(Bags(features, [(name,) for name in samples]), device)
-            units = {"sample": samples, "patient": list(map(tcga_patient, samples)), "label": None}
-            tables.append(predictor.rows(pd.DataFrame(units), prediction, "new"))
+            units = _units(inputs, sorted(features.samples), card.level, ledger)
+            prediction = predictor.predict(Bags(features, list(units["files"])), device)
+            tables.append(predictor.rows(units.assign(label=None), prediction, "new"))
     predictions = pd.concat(tables, ignore_index=True)
     out.write("predictions.csv", predictions)
+    write_contact_sheet(mask_cards(sets[0].files, usable.rejected), out)
     out.finish({"rules": ledger.rules})
     return PredictResult(excluded=ledger.excluded(), out=out.path, predictions=predictions)
+
+
+def _units(inputs: Inputs, samples: list[str], level: str, ledger: Ledger) -> pd.DataFrame:
+    links = inputs.cohort.keep(set(samples)).links if inputs.cohort else pd.DataFrame()
+    if "patient" not in links:
+        links = pd.DataFrame({"sample": samples, "patient": list(map(tcga_patient, samples))})
+    if level == "patient" and links["patient"].isna().any():
+        ledger.rule("The run pooled by patient. With no TABLE of patients, each file stands alone.")
+        level = "sample"
+    return make_units(links, level, ledger)
 
 
 def _best_predictors(settings: PredictSettings) -> list[Predictor]:
@@ -91,9 +100,7 @@ def _recipe(card: Card, source: Source) -> Recipe:
             f"{source.path}: holds {source.kind}, but the model was trained on {trained_on}. "
             f"Give it {trained_on} too."
         )
-    slides = source.kind == "slides"
-    tiling = Tiling(card.recipe["tile_px"], card.recipe["mpp"]) if slides else None
-    recipe = Recipe(find_encoder(card.encoder), tiling)
+    recipe = Recipe.from_facts(card.recipe)
     _require_same(card, recipe.facts, source)
     return recipe
 

@@ -8,36 +8,35 @@ from typing import Any
 import pandas as pd
 
 from coverslip.cohort.duplicates import drop_duplicates
-from coverslip.cohort.link import Cohort, link
-from coverslip.cohort.sources import Source, find_samples
-from coverslip.cohort.table import read_table, table_from_frame
-from coverslip.cohort.targets import Target, describe, make_target
+from coverslip.cohort.link import Cohort
+from coverslip.cohort.sources import Source
+from coverslip.cohort.table import table_from_frame
+from coverslip.cohort.targets import describe
+from coverslip.errors import CoverslipError
 from coverslip.explain.examples import choose_examples
 from coverslip.explain.heatmaps import write_heatmaps
-from coverslip.features.embed import choose_recipes, obtain_features
+from coverslip.features.embed import obtain_features
 from coverslip.features.feature_set import FeatureSet
-from coverslip.features.survey import survey
+from coverslip.features.recipe import Recipe, choose_recipes
 from coverslip.learn.patients import patient_table
 from coverslip.learn.registry import FOR_BAGS, FOR_VECTORS, model_names
-from coverslip.learn.splits import Splits, make_splits
 from coverslip.learn.validation import validate
 from coverslip.ledger import Ledger, Result
 from coverslip.report.findings import Findings, pair_name
+from coverslip.report.masks import SHEET, mask_cards, write_contact_sheet
 from coverslip.report.run_page import write_run_page
 from coverslip.runtime.device import choose_device, torch_threads
 from coverslip.settings import Study
 from coverslip.store.folder import OutputFolder
 from coverslip.threads import available_cores
-from coverslip.workflows.study import load_study, study_file, versions
+from coverslip.workflows.inputs import Paths, Request, Tables, frame_name, gather, parse_request
+from coverslip.workflows.study import Task, make_tasks, study_file, versions
 
 log = logging.getLogger("coverslip")
 
 _TABLES = ("metrics.csv", "predictions.csv", "patients.csv", "excluded.csv")
-OWNED = (*_TABLES, "study.toml", "report.html", "models", "figures", "heatmaps")
-_FRAME_COPY = "table.csv"
+OWNED = (*_TABLES, "study.toml", "report.html", SHEET, "models", "figures", "heatmaps")
 _TRAINING_THREADS = 8  # the networks are small, and more threads only contend
-
-Task = tuple[Target, Splits]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,72 +50,62 @@ class RunResult(Result):
     patients: pd.DataFrame
 
 
-def run(
-    source: str | Path | None = None,
-    table: str | Path | pd.DataFrame | None = None,
-    **options: Any,
-) -> RunResult:
+def run(source: Paths = None, table: Tables = None, **options: Any) -> RunResult:
     """Carry out a study. `source` may be a `study.toml`; the keywords are those of `Study`."""
-    frame = table if isinstance(table, pd.DataFrame) else None
-    study = load_study(source, {"table": table if frame is None else _FRAME_COPY, **options})
-    ledger, models = Ledger(), model_names(study.model)
+    request, ledger = parse_request(Study, source, table, options), Ledger()
+    study, models = request.settings, model_names(request.settings.model)
+    if not study.table or not study.target:
+        raise CoverslipError("Give TABLE, and --target: its column of classes to predict.")
     choose_device(study.device)
-    if frame is None:
-        out = OutputFolder(study.out, "run", OWNED, [study.table])
-        named = [*study.target, study.id, study.patient, study.split]
-        clinical = read_table(study.table, filter(None, named))
-    else:
-        study = study.model_copy(update={"table": study.out / _FRAME_COPY})
-        out = OutputFolder(study.out, "run", [*OWNED, _FRAME_COPY])
-        clinical = table_from_frame(frame)
-    for name in study.target:
-        clinical.find(name, "--target")
-    found = find_samples(
-        study.source, ledger, wants_images=bool(study.encoder), skip=[study.store_folder]
-    )
-    recipes = choose_recipes(found, study, ledger)
-    cohort = link(clinical, found, ledger, study.id, study.patient)
+    copies = [frame_name(place) for place in request.frames]
+    out = OutputFolder(study.out, "run", [*OWNED, *copies], request.table_files)
+    inputs = gather(request, ledger, wants_images=bool(study.encoder), needs_patients=True)
+    cohort, recipes = inputs.cohort, choose_recipes(inputs.source, study, ledger)
+    assert cohort
 
     with out.listing_exclusions(ledger):
         # Splitting comes first and again after each loss, so a hopeless study costs nothing.
-        usable = survey(found, _files(_tasks(cohort, study, ledger)), study, ledger)
+        usable = inputs.survey(_files(make_tasks(cohort, study, ledger)), recipes, study, ledger)
         cohort = drop_duplicates(cohort.keep(set(usable.contents)), usable.contents, ledger)
-        tasks = _tasks(cohort, study, ledger)
+        tasks = make_tasks(cohort, study, ledger)
         for target, _ in tasks:
             ledger.say(describe(target))
         feature_sets = obtain_features(usable, _files(tasks), recipes, study, ledger)
         cohort = cohort.keep(set.intersection(*(features.samples for features in feature_sets)))
-        tasks = _tasks(cohort, study, ledger)
+        tasks = make_tasks(cohort, study, ledger)
         _announce(tasks, study, ledger)
         models = models or _default_models(tasks, feature_sets[0])
         findings = _validate(tasks, feature_sets, models, study)
 
-    if frame is not None:
-        out.write(_FRAME_COPY, clinical.cells)
-    resolved = {
-        "model": models,
-        "id": cohort.id_column,
-        "patient": cohort.patient_column,
-        "level": study.level or cohort.rows_name,
-    }
+    _write_study(request, cohort, tasks, recipes, models, out)
+    _explain(findings, feature_sets, inputs.source, out)
+    masks = mask_cards(feature_sets[0].files, usable.rejected)
+    write_contact_sheet(masks, out)
+    write_run_page(study.title, findings, feature_sets, masks, ledger, versions(), out)
+    return _publish(findings, ledger, out)
+
+
+def _write_study(
+    request: Request[Study],
+    cohort: Cohort,
+    tasks: list[Task],
+    recipes: list[Recipe],
+    models: list[str],
+    out: OutputFolder,
+) -> None:
+    tables = list(request.settings.table)
+    for place, frame in request.frames.items():
+        tables[place] = out.write(frame_name(place), table_from_frame(frame, "").cells)
+    resolved: dict[str, Any] = {"table": tables, "model": models, "level": tasks[0][0].level}
+    resolved["id"] = cohort.id_column
+    if len(tables) == 1:  # joined tables may each call the patient something else
+        resolved["patient"] = cohort.patient_column
     tilings = {recipe.tiling for recipe in recipes}
     if len(tilings) == 1 and (tiling := tilings.pop()):
         resolved |= tiling._asdict()
     if len(tasks) == 1:
         resolved["positive"] = tasks[0][0].positive
-    out.write("study.toml", study_file(study, resolved))
-    _explain(findings, feature_sets, found, out)
-    return _publish(findings, feature_sets, study, ledger, out)
-
-
-def _tasks(cohort: Cohort, study: Study, ledger: Ledger) -> list[Task]:
-    level = study.level or cohort.rows_name
-    columns = dict.fromkeys(cohort.table.find(name, "--target") for name in study.target)
-    targets = [
-        make_target(cohort, name, ledger, level=level, positive=study.positive, split=study.split)
-        for name in columns
-    ]
-    return [(target, make_splits(target, study.folds, study.seed)) for target in targets]
+    out.write("study.toml", study_file(request.settings, resolved))
 
 
 def _files(tasks: list[Task]) -> set[str]:
@@ -169,13 +158,7 @@ def _explain(
             found.examples[pair_name(validation)] = examples
 
 
-def _publish(
-    findings: list[Findings],
-    feature_sets: list[FeatureSet],
-    study: Study,
-    ledger: Ledger,
-    out: OutputFolder,
-) -> RunResult:
+def _publish(findings: list[Findings], ledger: Ledger, out: OutputFolder) -> RunResult:
     validations = [validation for found in findings for validation in found.validations]
     patients = pd.concat([patient_table(f.target, f.validations) for f in findings], axis=1)
     tables = {
@@ -187,7 +170,6 @@ def _publish(
         out.write(f"{name}.csv", table)
     for validation in validations:
         validation.final.save(out)
-    write_run_page(study.title, findings, feature_sets, ledger, versions(), out)
     ranked = sorted(validations, key=lambda validation: -validation.scores["cv"].auroc)
     out.finish({"rules": ledger.rules, "models": [v.final.card.folder for v in ranked]})
     return RunResult(

@@ -1,22 +1,32 @@
-"""A study's settings, from keywords or a file, and back to a file that repeats it."""
+"""A study's prediction tasks, and the settings file that repeats it."""
 
 import os
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import tomli_w
 
-from coverslip.settings import PATH_SETTINGS, Study, read_study_file
+from coverslip.cohort.link import Cohort
+from coverslip.cohort.targets import Target, make_target
+from coverslip.learn.splits import Splits, make_splits
+from coverslip.ledger import Ledger
+from coverslip.settings import PATH_SETTINGS, Study
 
 _RECORDED = ("coverslip", "torch", "timm", "scikit-learn", "numpy", "openslide-python")
 
+Task = tuple[Target, Splits]
 
-def load_study(source: str | Path | None, options: dict[str, Any]) -> Study:
-    given = {name: value for name, value in options.items() if value is not None}
-    if source is not None and Path(source).suffix.lower() == ".toml":
-        return Study.parse(read_study_file(Path(source).expanduser()) | given)
-    return Study.parse({"source": source, **given})
+
+def make_targets(cohort: Cohort, study: Study, ledger: Ledger) -> list[Target]:
+    columns = dict.fromkeys(cohort.table.find(name, "--target") for name in study.target)
+    choices = {"positive": study.positive, "split": study.split, "order": study.order}
+    level = study.level or cohort.rows_name
+    return [make_target(cohort, name, ledger, level=level, **choices) for name in columns]  # type: ignore[arg-type]
+
+
+def make_tasks(cohort: Cohort, study: Study, ledger: Ledger) -> list[Task]:
+    targets = make_targets(cohort, study, ledger)
+    return [(target, make_splits(target, study.folds, study.seed)) for target in targets]
 
 
 def versions() -> dict[str, str]:

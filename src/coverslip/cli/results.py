@@ -1,0 +1,52 @@
+"""Results on stdout, and the exit status."""
+
+from typing import TYPE_CHECKING
+
+import typer
+
+from coverslip.errors import count
+
+if TYPE_CHECKING:
+    from coverslip.ledger import Result
+    from coverslip.workflows.check import CheckResult
+    from coverslip.workflows.run import RunResult
+
+_FILES_SHOWN, _EXCLUSIONS_SHOWN = 40, 10
+
+
+def exit_by(result: "Result") -> None:
+    if result.failed:
+        typer.echo(f"{count(len(result.failed), 'file')} failed, as listed above.", err=True)
+        raise typer.Exit(1)
+
+
+def show_run(result: "RunResult") -> None:
+    auroc = result.metrics[result.metrics["metric"] == "auroc"].rename(columns={"value": "auroc"})
+    columns = ["target", "encoder", "model", "split", "auroc", "ci_low", "ci_high"]
+    typer.echo(auroc[columns].to_string(index=False, float_format="{:.3f}".format))
+    typer.echo(f"\n{result.summary}\nReport: {result.report}")
+    exit_by(result)
+
+
+def show_check(result: "CheckResult") -> None:
+    files = result.files
+    patients = f" of {count(files['patient'].nunique(), 'patient')}" if "patient" in files else ""
+    typer.echo(f"{count(len(files), 'usable file')}{patients}.")
+    if "format" in files and len(files) > _FILES_SHOWN:
+        kinds = files.round({"mpp": 2}).groupby(["format", "mpp", "mpp_from"])
+        typer.echo(kinds.size().reset_index(name="slides").to_string(index=False))
+        typer.echo("With --out, files.csv lists each one.")
+    elif 0 < len(files) <= _FILES_SHOWN:
+        shown = files if files["estimated"].any() else files.drop(columns="estimated")
+        typer.echo(shown.to_string(index=False, float_format="{:.4g}".format))
+    for stage, rows in result.excluded.groupby("stage"):
+        more = f", the first {_EXCLUSIONS_SHOWN}" if len(rows) > _EXCLUSIONS_SHOWN else ""
+        typer.echo(f"\nLeft out ({stage}): {len(rows):,}{more}")
+        for row in rows.head(_EXCLUSIONS_SHOWN).itertuples():
+            typer.echo(f"  {row.sample}: {row.reason}")
+    typer.echo("\n" + "\n".join(result.findings))
+    for problem in result.problems:
+        typer.echo(f"Error: {problem}", err=True)
+    if result.problems:
+        raise typer.Exit(2)
+    exit_by(result)

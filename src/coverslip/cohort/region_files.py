@@ -1,0 +1,65 @@
+"""Which annotation or mask file belongs to which slide."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from coverslip.cohort.matching import FileIndex
+from coverslip.cohort.sources import Source, walk
+from coverslip.errors import CoverslipError, count, some
+from coverslip.ledger import Ledger
+from coverslip.settings import Settings
+from coverslip.slides.annotations import OUTLINE_SUFFIXES
+from coverslip.slides.flat_images import PATCH_SUFFIXES
+from coverslip.slides.regions import Regions
+
+# The last three are taken up only so that reading them gives advice.
+_SUFFIXES = OUTLINE_SUFFIXES | PATCH_SUFFIXES | {".ndpa", ".qpdata", ".parquet"}
+_DESCRIPTION = re.compile(r"[-_. ](masks?|annotations?|regions?|rois?|tissue)$", re.IGNORECASE)
+
+
+def _by_slide(
+    path: Path | None, flag: str, source: Source, ledger: Ledger
+) -> dict[str, list[Path]]:
+    found: dict[str, list[Path]] = defaultdict(list)
+    if path is None:
+        return found
+    if not path.exists() or source.kind != "slides":
+        cause = (
+            "no such file or folder" if source.kind == "slides" else "regions apply to slides only"
+        )
+        raise CoverslipError(f"{path}: {cause}. Check {flag}.")
+    if path.is_file() and len(source.samples) == 1:
+        return {name: [path] for name in source.samples}
+    index, strays = FileIndex(source.samples), []
+    slides = {sample.path for sample in source.samples.values()}
+    for file in (f for f in walk(path) if f.suffix.lower() in _SUFFIXES and f not in slides):
+        name = (
+            (file.relative_to(path) if path.is_dir() else Path(file.name))
+            .with_suffix("")
+            .as_posix()
+        )
+        owners = index.files(name) or index.files(_DESCRIPTION.sub("", name))
+        if len(owners) > 1:
+            raise CoverslipError(
+                f"{file}: could belong to {some(owners)}. Use the slides' folders."
+            )
+        found[owners[0]].append(file) if owners else strays.append(file.name)
+    if not found:
+        raise CoverslipError(
+            f"{path}: no file there ({some(strays, 3) or 'it is empty'}) is named like a slide "
+            f"({some(source.samples, 3)}). Give each the name of its slide."
+        )
+    unused = f" Named like no slide: {some(strays, 3)}." if strays else ""
+    ledger.rule(f"{flag} has files for {count(len(found), 'slide')}.{unused}")
+    return found
+
+
+def find_regions(source: Source, settings: Settings, ledger: Ledger) -> dict[str, Regions]:
+    keep = _by_slide(settings.keep_regions, "--keep-regions", source, ledger)
+    exclude = _by_slide(settings.exclude_regions, "--exclude-regions", source, ledger)
+    classes = tuple(settings.region_class)
+    return {
+        name: Regions(tuple(keep.get(name, ())), tuple(exclude.get(name, ())), classes)
+        for name in source.samples
+    }

@@ -1,0 +1,20 @@
+"""Filling the templates. Everything is escaped, so a user's text stays text."""
+
+from typing import Any
+
+import jinja2
+
+from coverslip.errors import count
+from coverslip.report.pictures import file_uri, picture_uri
+
+
+def render(template: str, **values: Any) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("coverslip.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"picture": picture_uri, "counted": count, "jpeg": file_uri}
+    return templates.get_template(template).render(values)

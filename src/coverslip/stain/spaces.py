@@ -1,0 +1,59 @@
+"""Colour spaces on (images, 3, pixels) tensors: from uint8 RGB, and back to floats of 0 to 255."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+# CIELAB is this matrix times the cube roots of XYZ, less 16 from L.
+LAB_FROM_CUBE_ROOTS = np.array([[0.0, 116, 0], [500, -500, 0], [0, 200, -200]])
+
+_XYZ = np.array(
+    [[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]]
+)
+_XYZ /= np.array([0.95047, 1.0, 1.08883])[:, None]  # relative to D65 white
+_KNEE = 6 / 29
+
+
+@dataclass(frozen=True)
+class Space:
+    enter: Callable[[Tensor], Tensor]
+    leave: Callable[[Tensor], Tensor]
+
+
+def _power(values: Tensor, exponent: float) -> Tensor:
+    return values.log_().mul_(exponent).exp_()  # several times faster than pow on a CPU
+
+
+def _curve(values: Tensor, knee: float, slope: float, upper: Callable[[Tensor], Tensor]) -> Tensor:
+    """`upper` above the knee, and a straight line that meets it below."""
+    below = (values - knee).clamp_(max=0)
+    return upper(values.clamp_(min=knee)).add_(below, alpha=slope)
+
+
+def _mixed(matrix: np.ndarray, values: Tensor) -> Tensor:
+    return torch.tensor(matrix, dtype=torch.float32, device=values.device) @ values
+
+
+def _to_cube_roots(rgb: Tensor) -> Tensor:
+    values = rgb.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
+    linear = _curve(values, 10.31, 1 / 3294.6, lambda v: _power(v.add_(14.025).div_(269.025), 2.4))
+    return _curve(_mixed(_XYZ, linear), _KNEE**3, 1 / (3 * _KNEE**2), lambda v: _power(v, 1 / 3))
+
+
+def _from_cube_roots(roots: Tensor) -> Tensor:
+    linear = _mixed(np.linalg.inv(_XYZ), _curve(roots, _KNEE, 3 * _KNEE**2, lambda v: v.pow_(3)))
+    return _curve(
+        linear, 0.0031308, 3294.6, lambda v: _power(v, 1 / 2.4).mul_(269.025).sub_(14.025)
+    )
+
+
+def _to_density(rgb: Tensor) -> Tensor:
+    values = rgb.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
+    return values.add_(1).div_(256).log_().neg_()
+
+
+LAB = Space(_to_cube_roots, _from_cube_roots)
+DENSITY = Space(_to_density, lambda density: density.neg_().exp_().mul_(256).sub_(1))

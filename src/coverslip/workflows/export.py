@@ -1,0 +1,75 @@
+"""`coverslip export`: features for other tools."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from coverslip.cohort.sources import Sample, find_samples
+from coverslip.errors import CoverslipError, FileError
+from coverslip.features.export import WRITERS, to_anndata
+from coverslip.features.files import open_feature_files, read_feature_file
+from coverslip.features.recipe import folder_name
+from coverslip.ledger import Ledger, Result
+from coverslip.settings import ExportSettings
+from coverslip.store.features import stored_attributes
+from coverslip.store.folder import OutputFolder, file_name
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportResult(Result):
+    folders: list[Path]
+    """One for each recipe."""
+
+
+def export(source: str | Path | None = None, **options: Any) -> ExportResult:
+    """Write Coverslip's features for another tool. The keywords are those of `ExportSettings`."""
+    settings, ledger = ExportSettings.parse({"source": source, **options}), Ledger()
+    found = find_samples([settings.source], ledger, wants_images=False)
+    if found.kind != "features":
+        raise CoverslipError(f"{found.path}: holds {found.kind}. Run `coverslip embed` first.")
+    by_recipe = _by_recipe(list(found.samples.values()), ledger)
+    out = OutputFolder(settings.out, "export", ["excluded.csv", *by_recipe])
+    with out.listing_exclusions(ledger):
+        for folder, samples in by_recipe.items():
+            # A store's own folder is no part of a sample's name.
+            named = {sample.id.removeprefix(f"{folder}/"): sample for sample in samples}
+            if samples[0].shard_row:
+                out.write(f"{folder}/patches.h5ad", _patches(named, settings.format, ledger))
+                continue
+            # These tools look a slide up by its bare name.
+            bare = Counter(name.rpartition("/")[2] for name in named)
+            for name, sample in named.items():
+                short = name.rpartition("/")[2]
+                stored = read_feature_file(sample.path)
+                assert stored.coords is not None
+                flat = short if bare[short] == 1 else file_name(name)
+                for path, content in WRITERS[settings.format](flat, stored, stored.coords):
+                    out.write(f"{folder}/{path}", content)
+    out.finish({"format": settings.format})
+    return ExportResult(excluded=ledger.excluded(), folders=[out.path / f for f in by_recipe])
+
+
+def _by_recipe(samples: list[Sample], ledger: Ledger) -> dict[str, list[Sample]]:
+    recipes = {path: stored_attributes(path).get("recipe") for path in {s.path for s in samples}}
+    groups = defaultdict(list)
+    for sample in samples:
+        if isinstance(recipe := recipes[sample.path], dict):
+            groups[folder_name(recipe)].append(sample)
+        else:
+            cause = "damaged, or not Coverslip's own, so its tiling is unknown. Embed the slide."
+            ledger.fail(sample.id, FileError(f"{sample.path}: {cause}"))
+    if not groups:
+        raise ledger.nothing_left()
+    return groups
+
+
+def _patches(named: dict[str, Sample], format: str, ledger: Ledger) -> bytes:
+    if format != "anndata":
+        raise CoverslipError(f"{format} takes tiles of slides. For patches, use --format anndata.")
+    features, _ = open_feature_files(named.values(), ledger)
+    names = [name for name, sample in named.items() if sample.id in features.vectors]
+    vectors = np.stack([features.vectors[named[name].id] for name in names])
+    return to_anndata(vectors, names, None, {"encoder": features.name})

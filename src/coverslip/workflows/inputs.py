@@ -1,0 +1,105 @@
+"""What every command does first: read its settings and tables, and match them to files."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+from typing import Any, Generic, TypeAlias, TypeVar
+
+import pandas as pd
+
+from coverslip.cohort.join import join
+from coverslip.cohort.link import Cohort, link, table_scales
+from coverslip.cohort.sources import Source, find_samples
+from coverslip.cohort.table import Table, read_table, table_from_frame
+from coverslip.errors import CoverslipError
+from coverslip.features.recipe import Recipe
+from coverslip.features.survey import Survey, survey
+from coverslip.ledger import Ledger
+from coverslip.settings import Settings, read_study_file
+
+Paths = str | Path | Sequence[str | Path] | None
+Tables: TypeAlias = Paths | pd.DataFrame | Sequence[str | Path | pd.DataFrame]
+Chosen = TypeVar("Chosen", bound=Settings)
+
+
+@dataclass(frozen=True)
+class Request(Generic[Chosen]):
+    settings: Chosen
+    frames: dict[int, pd.DataFrame]
+    """Tables given as DataFrames, by their place in `settings.table`."""
+
+    @property
+    def table_files(self) -> list[Path]:
+        return [path for i, path in enumerate(self.settings.table) if i not in self.frames]
+
+
+def parse_request(
+    model: type[Chosen],
+    source: Paths,
+    table: Tables,
+    options: dict[str, Any],
+    ignored: Iterable[str] = (),
+) -> Request[Chosen]:
+    """`source` may be a `study.toml`, whose keys the options override and `ignored` drops."""
+    tables = list(table) if isinstance(table, list | tuple) else [] if table is None else [table]
+    frames = {i: item for i, item in enumerate(tables) if isinstance(item, pd.DataFrame)}
+    names = [frame_name(i) if i in frames else item for i, item in enumerate(tables)]
+    given = {k: v for k, v in {"table": names or None, **options}.items() if v is not None}
+    if isinstance(source, str | Path) and Path(source).suffix.lower() == ".toml":
+        stored = read_study_file(Path(source).expanduser())
+        values = {name: value for name, value in stored.items() if name not in ignored} | given
+    else:
+        values = {"source": source, **given}
+    return Request(model.parse(values), frames)
+
+
+def frame_name(place: int) -> str:
+    return f"table-{place + 1}.csv" if place else "table.csv"
+
+
+@dataclass(frozen=True)
+class Inputs:
+    source: Source
+    cohort: Cohort | None
+    """None without a table."""
+
+    @property
+    def samples(self) -> set[str]:
+        return set(self.cohort.links["sample"] if self.cohort else self.source.samples)
+
+    def survey(
+        self, wanted: Iterable[str], recipes: list[Recipe], settings: Settings, ledger: Ledger
+    ) -> Survey:
+        column = settings.mpp_column
+        scales = table_scales(self.cohort, column) if self.cohort and column else {}
+        return survey(self.source, wanted, recipes, scales, settings, ledger)
+
+
+def _read_tables(request: Request, ledger: Ledger) -> Table | None:
+    settings = request.settings
+    if not settings.table and (settings.named_columns or settings.where):
+        asked = [*settings.named_columns, *settings.where][0]
+        raise CoverslipError(f"{asked!r} refers to a table. Give TABLE after SOURCE.")
+    tables = [
+        table_from_frame(request.frames[place], frame_name(place))
+        if place in request.frames
+        else read_table(path, settings.named_columns)
+        for place, path in enumerate(settings.table)
+    ]
+    return reduce(lambda a, b: join(a, b, settings.patient, ledger), tables) if tables else None
+
+
+def gather(
+    request: Request, ledger: Ledger, *, wants_images: bool | None, needs_patients: bool
+) -> Inputs:
+    settings = request.settings
+    table = _read_tables(request, ledger)
+    store = settings.store_folder if settings.store or settings.out else None
+    target = getattr(settings, "stain_target", None)
+    skip = filter(None, (store, settings.keep_regions, settings.exclude_regions, target))
+    labels = list(table.cells.columns) if table else []
+    source = find_samples(
+        settings.source, ledger, wants_images=wants_images, skip=skip, labels=labels
+    )
+    return Inputs(source, link(table, source, settings, ledger, needs_patients) if table else None)

@@ -1,0 +1,135 @@
+import os
+import resource
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from builders import COARSE, stained, write_tiff
+
+import coverslip
+from coverslip import threads
+from coverslip.encoders.registry import ENCODERS
+from coverslip.encoders.weights import fetch_weights
+from coverslip.runtime import forward
+from coverslip.store.locks import lock_for
+
+
+def start(cohort, out, *more, **options):
+    inputs = cohort / "slides", cohort / "cohort.csv", "--target", "tls", "--folds", 2
+    arguments = "run", *inputs, "--encoder", "resnet18", "--mpp", 1, "--out", out, *more
+    command = [sys.executable, "-m", "coverslip", *map(str, arguments)]
+    return subprocess.Popen(
+        command, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True, **options
+    )
+
+
+def finish(process):
+    messages = process.communicate(timeout=300)[1]
+    assert process.returncode == 0, messages
+    return messages
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file() and ".locks" not in path.parts)
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+def assert_same_files(folder, expected):
+    found = contents(folder)
+    assert found.keys() == expected.keys()
+    assert [name for name in found if found[name] != expected[name]] == []
+
+
+@pytest.fixture(scope="module")
+def unbroken(phantom, tmp_path_factory):
+    finish(start(phantom, out := tmp_path_factory.mktemp("unbroken")))
+    return contents(out)
+
+
+def test_a_run_killed_at_each_stage_resumes_to_the_same_files(phantom, unbroken, tmp_path):
+    finished = {}
+    for sign in ("features/*/*03-a.h5", "heatmaps/*/*/*.jpg", "predictions.csv"):
+        process = start(phantom, tmp_path)
+        while not any(tmp_path.glob(sign)) and process.poll() is None:
+            time.sleep(0.002)
+        process.kill()
+        process.communicate()
+        finished = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.h5")} | finished
+    finish(start(phantom, tmp_path))
+    assert_same_files(tmp_path, unbroken)
+    assert all(path.stat().st_mtime_ns == written for path, written in finished.items())
+
+
+@pytest.mark.parametrize("room", [20_000, 150_000])
+def test_a_write_that_finds_no_room_stops_cleanly_and_resumes(phantom, unbroken, tmp_path, room):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+
+    process = start(phantom, tmp_path, preexec_fn=limit)
+    messages = process.communicate(timeout=300)[1]
+    assert process.returncode == 2 and "Free some space" in messages and "Traceback" not in messages
+    finish(start(phantom, tmp_path))
+    assert_same_files(tmp_path, unbroken)
+
+
+def test_two_jobs_on_one_store_embed_each_slide_once(phantom, unbroken, tmp_path):
+    # Holding one slide's lock keeps both jobs alive until they have shared out the rest.
+    with lock_for(tmp_path / "store", "synthetic-08-a"):
+        jobs = [start(phantom, tmp_path / name, "--store", tmp_path / "store") for name in "ab"]
+        while len(list(tmp_path.rglob("*.h5"))) < 7 and all(job.poll() is None for job in jobs):
+            time.sleep(0.05)
+        time.sleep(1)
+        assert not any(tmp_path.rglob("*08-a.h5"))
+    logs = [finish(job) for job in jobs]
+    tiles = sum(int(log.partition("Embedded ")[2].split(" ")[0] or 0) for log in logs)
+    assert tiles == sum(len(coverslip.read_features(p).coords) for p in tmp_path.rglob("*.h5"))
+    assert (tmp_path / "b/predictions.csv").read_bytes() == unbroken["predictions.csv"]
+
+
+def test_open_files_stay_flat_over_many_slides(tmp_path, monkeypatch):
+    from coverslip.features.encoding import Encoding
+
+    for number in range(60):
+        write_tiff(tmp_path / f"in/{number}.tif", stained(300, 300, number))
+    counts, encode = [], Encoding.encode
+
+    def counting(self, *arguments):
+        counts.append(psutil.Process().num_fds())
+        return encode(self, *arguments)
+
+    monkeypatch.setattr(Encoding, "encode", counting)
+    coverslip.embed(tmp_path / "in", out=tmp_path / "out", workers=2, **COARSE)
+    assert len(counts) == 60 and max(counts[30:]) <= max(counts[:10]) + 4
+
+
+def test_a_batch_that_runs_out_of_memory_is_split_and_keeps_its_order():
+    class Small(torch.nn.Module):
+        def forward(self, images):
+            if len(images) > 1:
+                raise torch.OutOfMemoryError
+            return images.flatten(1)
+
+    network = forward.Network(Small, "", 1, ())
+    half = forward.TorchForward(network, torch.device("cpu"), torch.bfloat16)
+    assert np.array_equal(half(torch.arange(12.0).view(4, 3, 1, 1)), np.arange(12).reshape(4, 3))
+
+
+def test_downloaded_weights_load_with_no_network(monkeypatch):
+    path = coverslip.download_encoder("resnet18")
+    attempts = []
+    monkeypatch.setattr(socket.socket, "connect", lambda *call: attempts.append(call) or 1 / 0)
+    assert fetch_weights(ENCODERS["resnet18"]) == path and not attempts
+
+
+@pytest.mark.parametrize(("quota", "cores"), [("150000 100000", 2), ("max 100000", 64)])
+def test_workers_follow_a_containers_allowance(tmp_path, monkeypatch, quota, cores):
+    (tmp_path / "cpu.max").write_text(quota)
+    monkeypatch.setattr(threads, "_CONTAINER_QUOTA", Path(tmp_path / "cpu.max"))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    assert threads.available_cores() == cores
