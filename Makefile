@@ -29,3 +29,5 @@ lint: install
 
 benchmark: install .peers/installed
 	$(BIN)/python benchmarks/embedding.py
+	$(BIN)/python benchmarks/masks.py
+	$(BIN)/python benchmarks/commands.py

@@ -9,10 +9,11 @@ import torch
 from measure import PEER_PYTHON, header, measure, rate, row
 from pyramids import slide
 
+from coverslip.encoders.registry import find_encoder
 from coverslip.runtime.device import cpu_has_bfloat16
 from coverslip.threads import available_cores
 
-FULL, PART, TRIAL, WARM_UP = 5500, 400, 60, 12
+FULL, PART, TRIAL, WARM_UP = 5500, 400, 100, 12
 CORES = available_cores()
 
 
@@ -61,7 +62,7 @@ def encoders():
             row(encoder, f"{magnification}x", *cells, options)
         ways = ", ".join(f"{way} {speed:.1f}" for way, speed in bare["ways"].items())
         notes.append(
-            f"{encoder}: {ways}. It takes {bare['flop'] / 1e9:.1f} GFLOP a tile, and a large "
+            f"{encoder}: {ways}. It takes {find_encoder(encoder).gflop} GFLOP a tile, and a large "
             f"float32 product runs at {bare['peak_flops'] / 1e9:.0f} GFLOP/s. Loaded, the process "
             f"holds {bare['loaded_mb']:.0f} MB. LazySlide's trials: {trials}"
         )

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 from coverslip.encoders.registry import find_encoder
 from coverslip.encoders.tile_encoder import TileEncoder
@@ -42,12 +41,10 @@ network = load_network(encoder).to(memory_format=torch.channels_last)
 ways = {f"ours ({tuned.precision}), batch {n}": speed(tuned, n, cores) for n in (1, 4, 8)}
 ways["PyTorch, batch 32"] = speed(network, 32, 1)
 ways["PyTorch, batch 2 a core"] = speed(network, 2, cores)
-with FlopCounterMode(display=False) as counter, torch.no_grad():
-    network(torch.zeros(1, 3, 224, 224))
 if cpu_has_bfloat16():
     network.bfloat16()
     ways["PyTorch, all bfloat16"] = speed(lambda images: network(images.bfloat16()), 4, cores)
 square = torch.randn(1024, 1024)
 peak = speed(lambda images: square @ square, 1, 1) * 2 * 1024**3
-facts = {"flop": counter.get_total_flops(), "peak_flops": peak, "loaded_mb": loaded_mb}
+facts = {"peak_flops": peak, "loaded_mb": loaded_mb}
 print(json.dumps({"ways": ways, **facts}))

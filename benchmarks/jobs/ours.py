@@ -13,7 +13,9 @@ if job.get("encoder"):
 
     with tempfile.TemporaryDirectory() as out:
         started = time.perf_counter()
-        (folder,) = embed(job["slide"], encoder=job["encoder"], out=out).folders.values()
+        (folder,) = embed(
+            job["slide"], encoder=job["encoder"], stain=job.get("stain"), out=out
+        ).folders.values()
         seconds = time.perf_counter() - started
         tiles = len(read_features(next(folder.glob("*.h5"))).features)
 else:

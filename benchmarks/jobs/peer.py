@@ -25,7 +25,8 @@ if job.get("encoder"):
     model.img_size = (224, 224)
     options["transform"] = model.get_transform()
     if options.pop("compile", False):
-        model.try_compile(dynamic=True)
+        model.try_compile()
+        job["warm_up"] = job["slide"]  # so that every batch size is compiled off the clock
     if options.get("amp"):
         import torch
 
