@@ -115,7 +115,7 @@ def _find_ink(density: list[np.ndarray], mpp: float) -> np.ndarray:
     warm = _stroke(
         (green > 1.2) & (blue > 0.82 * green) & (red < 0.25 * green),
         (red < 0.42 * green) & (blue > 0.5 * green + 0.19)
-        | (red < 0.15 * green) & (blue > 0.65 * green) & (green > 0.3),
+        | (red < 0.11 * green) & (blue > 0.67 * green) & (green > 0.6),
         _WIDE_STROKE_UM,
         mpp,
     )

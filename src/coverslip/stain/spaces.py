@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -15,6 +16,9 @@ _XYZ = np.array(
 )
 _XYZ /= np.array([0.95047, 1.0, 1.08883])[:, None]  # relative to D65 white
 _KNEE = 6 / 29
+_LEVELS = np.arange(256)
+_LINEAR_LIGHT = np.where(_LEVELS > 10, ((_LEVELS + 14.025) / 269.025) ** 2.4, _LEVELS / 3294.6)
+_DENSITY = -np.log((_LEVELS + 1) / 256)
 
 
 @dataclass(frozen=True)
@@ -37,9 +41,13 @@ def _mixed(matrix: np.ndarray, values: Tensor) -> Tensor:
     return torch.tensor(matrix, dtype=torch.float32, device=values.device) @ values
 
 
+def _looked_up(table: np.ndarray, rgb: Tensor) -> Tensor:
+    values = torch.tensor(table, dtype=torch.float32, device=rgb.device)
+    return values.index_select(0, rgb.int().flatten()).view(rgb.shape)
+
+
 def _to_cube_roots(rgb: Tensor) -> Tensor:
-    values = rgb.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
-    linear = _curve(values, 10.31, 1 / 3294.6, lambda v: _power(v.add_(14.025).div_(269.025), 2.4))
+    linear = _looked_up(_LINEAR_LIGHT, rgb)
     return _curve(_mixed(_XYZ, linear), _KNEE**3, 1 / (3 * _KNEE**2), lambda v: _power(v, 1 / 3))
 
 
@@ -50,10 +58,7 @@ def _from_cube_roots(roots: Tensor) -> Tensor:
     )
 
 
-def _to_density(rgb: Tensor) -> Tensor:
-    values = rgb.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
-    return values.add_(1).div_(256).log_().neg_()
-
-
 LAB = Space(_to_cube_roots, _from_cube_roots)
-DENSITY = Space(_to_density, lambda density: density.neg_().exp_().mul_(256).sub_(1))
+DENSITY = Space(
+    partial(_looked_up, _DENSITY), lambda density: density.neg_().exp_().mul_(256).sub_(1)
+)
