@@ -42,6 +42,16 @@ def test_an_ambiguous_name_shows_both_files():
         linked(["x/s", "y/s"], {"file": ["s"], "patient": ["p"]})
 
 
+def test_letter_case_or_a_leading_dot_tells_namesakes_apart():
+    columns = {"file": ["./s", "old/s", "T", "t"], "patient": list("pqrs")}
+    assert patients(linked(["s", "old/s", "T", "t"], columns)) == {
+        "T": "r",
+        "old/s": "q",
+        "s": "p",
+        "t": "s",
+    }
+
+
 def test_files_that_differ_only_in_extension_keep_it(tmp_path):
     for name in ("s.svs", "s.ndpi", "t.svs", "._t.svs", "notes.txt"):
         (tmp_path / name).touch()

@@ -96,6 +96,17 @@ def test_each_layout_gives_the_same_pixels_and_scale(tmp_path, name):
     assert row["levels"] == (2 if ".ome" in name else 1)
 
 
+def test_a_second_scene_is_refused_and_a_label_is_not(tmp_path):
+    for name, other in (("scenes", stained(1200, 900)), ("label", stained(200, 300))):
+        with tifffile.TiffWriter(tmp_path / f"{name}.ome.tif", ome=True) as tiff:
+            tiff.write(stained(700, 1300), tile=(256, 256), metadata={"PhysicalSizeX": 0.5})
+            tiff.write(other, tile=(256, 256))
+    result = coverslip.check(tmp_path)
+    assert (
+        list(result.files["sample"]) == ["label"] and "several scenes" in reasons(result)["scenes"]
+    )
+
+
 def test_a_large_jpeg_needs_a_scale_and_print_resolution_is_none(tmp_path):
     Image.fromarray(stained(1100, 1300)).save(tmp_path / "s.jpg", dpi=(1200, 1200), quality=95)
     with pytest.raises(CoverslipError, match="implausible scale"):

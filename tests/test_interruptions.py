@@ -16,8 +16,10 @@ import coverslip
 from coverslip import threads
 from coverslip.encoders.registry import ENCODERS
 from coverslip.encoders.weights import fetch_weights
+from coverslip.features.encoding import Encoding
 from coverslip.runtime import forward
 from coverslip.store.locks import lock_for
+from coverslip.workflows import run
 
 
 def start(cohort, out, *more, **options):
@@ -92,9 +94,19 @@ def test_two_jobs_on_one_store_embed_each_slide_once(phantom, unbroken, tmp_path
     assert (tmp_path / "b/predictions.csv").read_bytes() == unbroken["predictions.csv"]
 
 
-def test_open_files_stay_flat_over_many_slides(tmp_path, monkeypatch):
-    from coverslip.features.encoding import Encoding
+def test_features_replaced_by_another_job_are_not_trained_on(cohort, tmp_path, monkeypatch):
+    def replace_then_announce(*arguments, announce=run._announce):
+        other = write_tiff(tmp_path / "other/synthetic-01-a.tif", stained(1024, 1024))
+        coverslip.embed(other, out=tmp_path / "second", store=tmp_path / "store", **COARSE)
+        announce(*arguments)
 
+    monkeypatch.setattr(run, "_announce", replace_then_announce)
+    options = {"target": "tls", "folds": 2, "out": tmp_path / "out", "store": tmp_path / "store"}
+    with pytest.raises(coverslip.CoverslipError, match="another job replaced it"):
+        coverslip.run(cohort / "slides", cohort / "cohort.csv", **options, **COARSE)
+
+
+def test_open_files_stay_flat_over_many_slides(tmp_path, monkeypatch):
     for number in range(60):
         write_tiff(tmp_path / f"in/{number}.tif", stained(300, 300, number))
     counts, encode = [], Encoding.encode

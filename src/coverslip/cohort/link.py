@@ -5,7 +5,7 @@ from typing import Literal
 
 import pandas as pd
 
-from coverslip.cohort.matching import FileIndex
+from coverslip.cohort.id_column import Match, choose_id_column
 from coverslip.cohort.sources import Source
 from coverslip.cohort.table import Table, is_missing, numbers, patient_columns
 from coverslip.cohort.tcga import tcga_patient
@@ -35,63 +35,6 @@ class Cohort:
         return self.table.cells[column].loc[self.links["row"]].set_axis(self.links.index)
 
 
-@dataclass(frozen=True)
-class _Match:
-    files: dict[str, list[str]]
-    """For each cell that names any."""
-    by_patient: bool
-
-    @property
-    def size(self) -> int:
-        return len(self.files)
-
-
-def _match(cells: pd.Series, index: FileIndex, is_patient: bool) -> _Match:
-    names = [cell for cell in cells.unique() if cell and index.might_name(cell)]
-    direct = _Match({cell: files for cell in names if (files := index.files(cell))}, False)
-    # A file that one row names outright is not claimed by another row that merely starts it.
-    named = set().union(*direct.files.values())
-    pooled = {}
-    for cell in names:
-        if is_patient or tcga_patient(cell):
-            own = direct.files.get(cell, [])
-            if files := sorted({*own, *(f for f in index.files_of(cell) if f not in named)}):
-                pooled[cell] = files
-    by_patient = _Match(pooled, True)
-    return by_patient if by_patient.size > direct.size else direct
-
-
-def _choose_id(
-    table: Table, source: Source, id_flag: str | None, patient_columns: list[str]
-) -> tuple[str, _Match]:
-    index = FileIndex(source.samples)
-    names = table.cells.columns
-    columns = [table.find(id_flag, "--id")] if id_flag else list(names[~names.duplicated(False)])
-    matches = {c: _match(table.cells[c], index, c in patient_columns) for c in columns}
-    best = max((match.size for match in matches.values()), default=0)
-    if not best:
-        shown = some(f"{c}: {table.cells[c].iloc[0]!r}" for c in columns)
-        raise CoverslipError(
-            f"{table.name}: no row names a file in {source.path}. The files are "
-            f"{some(source.samples, 3)}; the first row has {shown}. "
-            "Add a column of file names, and give it with --id."
-        )
-    # A column of ages may name a few numbered files by chance; one of patients covers them too.
-    rivals = {c: match for c, match in matches.items() if match.size > best / 2}
-    rivals = {c: match for c, match in rivals.items() if not match.by_patient} or rivals
-    rivals = {c: m for c, m in rivals.items() if not m.by_patient or c in patient_columns} or rivals
-    readings = {
-        tuple(tuple(match.files.get(cell, ())) for cell in table.cells[column])
-        for column, match in rivals.items()
-    }
-    if len(readings) > 1:
-        raise CoverslipError(
-            f"{table.name}: columns {some(map(repr, rivals))} all match file names. "
-            "Choose one with --id."
-        )
-    return next(iter(rivals.items()))
-
-
 def _patient_column(table: Table, candidates: list[str], rows: pd.Series) -> str | None:
     groupings = {
         tuple(pd.factorize(table.cells[c].loc[rows].str.casefold())[0]) for c in candidates
@@ -111,7 +54,7 @@ def commonest_spelling(values: pd.Series) -> pd.Series:
     return values.map(lambda value: spelling[value.casefold()])
 
 
-def _list_unmatched(cohort: Cohort, source: Source, match: _Match, ledger: Ledger) -> None:
+def _list_unmatched(cohort: Cohort, source: Source, match: Match, ledger: Ledger) -> None:
     files = sorted(set(source.samples).difference(*match.files.values()))
     ids = cohort.table.cells[cohort.id_column]
     cells = sorted({cell or f"row {row}" for row, cell in ids.items() if cell not in match.files})
@@ -148,7 +91,7 @@ def link(
 ) -> Cohort:
     id_flag, named = settings.id, table.patient or settings.patient
     candidates = [table.find(named, "--patient")] if named else patient_columns(table)
-    id_column, match = _choose_id(table, source, id_flag, candidates)
+    id_column, match = choose_id_column(table, source, id_flag, candidates)
     for cell, files in match.files.items():
         if len(files) > 1 and not match.by_patient:
             shown = some(source.samples[file].path for file in files)
@@ -158,7 +101,8 @@ def link(
     ids = table.cells[id_column].items()
     lines = [(file, row) for row, cell in ids for file in match.files.get(cell, ())]
     links = pd.DataFrame(sorted(lines), columns=["sample", "row"])
-    ledger.rule(f"Column {id_column!r} names the {'patients' if match.by_patient else 'files'}.")
+    owners = "patients, who own the files that lie in their folder or start with their id"
+    ledger.rule(f"Column {id_column!r} names the {owners if match.by_patient else 'files'}.")
 
     candidates.sort(key=lambda column: column != id_column)
     patient_column = _patient_column(table, candidates, links["row"]) if needs_patients else None

@@ -42,8 +42,11 @@ class FileIndex:
         tries += [self._by_whole.get(ending) for form in forms for ending in _endings(form)[1:]]
         found = sorted(next(filter(None, tries), ()))
         if len(found) > 1:
-            whole = [name for name in found if name in (path, without_suffix(path))]
-            return whole if len(whole) == 1 and "/" in path else found
+            # Letter case, or a path given from the top, may still tell them apart.
+            stem = without_suffix(path)
+            exact = [name for name in found if f"/{name}".endswith((f"/{stem}", f"/{path}"))]
+            whole = [name for name in exact if name in (path, stem) and re.search(r"[/\\]", cell)]
+            return next((names for names in (whole, exact) if len(names) == 1), found)
         if not found and tcga_patient(path) and len(path) > len("TCGA-00-0000-01A-01"):
             return self.files_of(forms[1])  # a slide's barcode without its UUID
         return found

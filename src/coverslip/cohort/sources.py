@@ -172,12 +172,12 @@ def find_samples(
     paths, root = _roots(paths)
     if len(paths) == 1 and paths[0].is_file() and (vectors := _vectors(paths[0], labels, ledger)):
         return vectors
-    skipped = {path.resolve() for path in skip}
+    skipped = {form for path in skip for form in (path, path.resolve())}
     by_kind: dict[Kind, list[Path]] = defaultdict(list)
     for file in dict.fromkeys(file for path in paths for file in walk(path, skipped)):
-        if (found := _kind_of(file)) and (
-            found == "features" or not skipped or file.resolve() not in skipped
-        ):
+        if file in skipped:
+            continue
+        if found := _kind_of(file):
             by_kind[found].append(file)
         elif file.suffix.lower() in _ARCHIVES:
             ledger.exclude(_relative(file, root), "source", f"{file}: an archive. Unpack it first.")

@@ -90,13 +90,8 @@ def _positive_class(target: Target, asked: str | None) -> str | None:
     by_word = {name.casefold(): name for name in target.classes}
     if len(by_word) != 2:
         return None
-    if asked is not None:
-        if _whole_number(asked).casefold() not in by_word:
-            raise CoverslipError(
-                f"{target.table_name}: {target.name!r} has no class {asked!r} (--positive). "
-                f"{suggest(asked, target.classes)}"
-            )
-        return by_word[_whole_number(asked).casefold()]
+    if asked is not None and (name := by_word.get(_whole_number(asked).casefold())):
+        return name
     plain = [by_word[word] for word in _PLAINLY_POSITIVE if word in by_word]
     return plain[0] if len(plain) == 1 else str(target.counts()["patients"][::-1].idxmin())
 
@@ -138,6 +133,17 @@ def make_target(
         )
     fields = column, table.name, level, units.sort_index().reset_index(drop=True), classes
     return Target(*fields, _positive_class(Target(*fields, None), positive))
+
+
+def require_positive(targets: list[Target], asked: str) -> None:
+    """With several targets, it is enough that one has the class."""
+    if not any((t.positive or "").casefold() == _whole_number(asked).casefold() for t in targets):
+        choices = [name for target in targets if target.positive for name in target.classes]
+        advice = suggest(asked, choices) if choices else "It needs two classes; leave it out."
+        names = some(repr(target.name) for target in targets)
+        raise CoverslipError(
+            f"{targets[0].table_name}: {names} has no class {asked!r} to be --positive. {advice}"
+        )
 
 
 def describe(target: Target) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from filelock import BaseFileLock, Timeout
 
-from coverslip.errors import FileError, count, some
+from coverslip.errors import CoverslipError, FileError, count, some
 from coverslip.features.encoding import Encoding, encoding
 from coverslip.features.feature_set import FeatureSet
 from coverslip.features.recipe import Recipe, folder_name
@@ -21,7 +21,13 @@ from coverslip.settings import Settings
 from coverslip.slides.grid import SCALE_TOLERANCE, Tiling
 from coverslip.slides.preview import DROP_REASONS, write_preview
 from coverslip.store.atomic import atomic
-from coverslip.store.features import append_rows, create_features, stored_attributes
+from coverslip.store.features import (
+    Features,
+    append_rows,
+    create_features,
+    read_features,
+    stored_attributes,
+)
 from coverslip.store.keys import key_of
 from coverslip.store.locks import lock_for
 from coverslip.stream.plan import NoTissueError, Plan, SlideJob
@@ -55,6 +61,21 @@ class _Shelf:
                 self.ready[sample] = attrs
         return sample in self.ready
 
+    def feature_set(self) -> FeatureSet:
+        files = {sample: self.path(sample) for sample in sorted(self.ready)}
+        keys = {path: self.keys[sample] for sample, path in files.items()}
+
+        def read(path: Path) -> Features:
+            stored = read_features(path)
+            if stored.attrs["key"] != keys[path]:
+                raise CoverslipError(
+                    f"{path}: another job replaced it, from a different slide of that name or with "
+                    "other regions. Give each its own --store, or run them in turn."
+                )
+            return stored
+
+        return FeatureSet(self.recipe.facts, files, read=read)
+
     def _adopt_renamed(self, missing: list[str]) -> None:
         named = set(map(self.path, self.keys))
         strays = [path for path in self.folder.rglob("*.h5") if path not in named]
@@ -63,6 +84,7 @@ class _Shelf:
             if self.keys[sample] in by_key:
                 with atomic(self.path(sample)) as partial:
                     shutil.copyfile(by_key[self.keys[sample]], partial)
+                self.has(sample)
 
 
 def embed_slides(
@@ -73,7 +95,7 @@ def embed_slides(
         s: key_of(survey.contents[s], facts[s].scale.mpp, facts[s].regions.key()) for s in samples
     }
     shelves = [_Shelf(recipe, store, keys) for recipe in recipes]
-    waiting = [sample for sample in samples if not all([shelf.has(sample) for shelf in shelves])]  # noqa: C419
+    waiting = [sample for sample in samples if not all(shelf.has(sample) for shelf in shelves)]
     if reused := len(samples) - len(waiting):
         log.info("Reusing the stored features of %s.", count(reused, "slide"))
     if waiting:
@@ -84,7 +106,7 @@ def embed_slides(
                 time.sleep(0.5)
     for shelf in shelves:
         _note_compromises(shelf, ledger)
-    return [FeatureSet(s.recipe.facts, {n: s.path(n) for n in sorted(s.ready)}) for s in shelves]
+    return [shelf.feature_set() for shelf in shelves]
 
 
 class _Pass:

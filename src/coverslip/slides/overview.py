@@ -29,9 +29,11 @@ class Overview:
 
 def read_overview(slide: Slide, slide_mpp: float) -> Overview:
     x, y, width, height = slide.bounds
-    wanted = max(_WANTED_MPP / slide_mpp, max(width, height) / _MAX_SIDE_PX, 1)
-    level = best_level(slide, wanted * 1.4)
-    factor = 2 ** max(round(np.log2(wanted / slide.levels[level].downsample)), 0)
+    by_scale, by_size = max(_WANTED_MPP / slide_mpp, 1), max(width, height) / _MAX_SIDE_PX
+    level = best_level(slide, max(by_scale, by_size) * 1.4)
+    # Halve the level until it is near the wanted scale, and never larger than the limit.
+    to_scale, to_size = np.log2(np.array([by_scale, by_size]) / slide.levels[level].downsample)
+    factor = 2 ** max(round(to_scale), int(np.ceil(to_size)), 0)
     block = max(_BLOCK_PX // factor, 1)
     grid = cover(slide, level, block * factor, block)
 

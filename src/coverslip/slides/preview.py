@@ -9,7 +9,7 @@ import numpy as np
 import simplejpeg
 
 from coverslip.slides.overview import Overview
-from coverslip.store.features import open_features
+from coverslip.store.features import is_ours, open_features
 
 _MAX_SIDE_PX = 1024
 DROP_REASONS = ("damaged", "blurred", "white")
@@ -74,7 +74,7 @@ def read_preview(path: Path) -> Preview | None:
     if not h5py.is_hdf5(path):
         return None
     with open_features(path) as file:
-        if "format_version" not in file.attrs or "preview" not in file:
+        if not is_ours(file) or "preview" not in file:
             return None
         group = file["preview"]
         return Preview(

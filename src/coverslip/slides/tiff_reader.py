@@ -4,6 +4,7 @@ import hashlib
 import logging
 import math
 import os
+import re
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -34,6 +35,7 @@ Decoder = Callable[[bytes, int, int], np.ndarray]
 
 _JPEG, _APERIO_J2K_YCBCR = 7, 33003
 _RGB, _YCBCR = 2, 6
+_SIDE_PICTURE_PX = 6_000  # labels and macro photographs are smaller
 _J2K_CHROMA_STEP = 46  # the byte of a codestream that holds the second component's x step
 
 # Aperio's RGB tiles do not say that they are RGB. Adobe's marker with transform 0 does.
@@ -48,6 +50,7 @@ class TiffReader(Slide):
         try:
             self._pages = self._pyramid()
             self._require_whole()
+            self._require_one_scene()
             base = self._pages[0]
             self.format = "aperio" if base.is_svs else "ome-tiff" if base.is_ome else "tiff"
             stated = described_mpp(base)
@@ -82,6 +85,19 @@ class TiffReader(Slide):
             if page.is_tiled and same_shape and smaller and page.axes == base.axes:
                 pages.append(page)
         return pages
+
+    def _require_one_scene(self) -> None:
+        """Reading only the first of several scans would lose tissue in silence."""
+        base = self._pages[0]
+        others = [page.aspage() for page in self._tiff.pages[1:]] if not base.is_svs else []
+        for page in others:
+            pictured = re.search("label|macro|overview|thumbnail", page.description, re.IGNORECASE)
+            is_scan = page.pages or max(page.shape) > _SIDE_PICTURE_PX or page.size >= base.size
+            if is_scan and not pictured and page.offset not in {p.offset for p in self._pages}:
+                raise FileError(
+                    f"{self.path}: holds several scenes or focal planes. "
+                    "Export each one that you need as a file of its own."
+                )
 
     def _require_whole(self) -> None:
         for page in self._pages:

@@ -27,11 +27,20 @@ class Features:
     attrs: dict[str, Any]
 
 
+def is_ours(file: h5py.File) -> bool:
+    return "format_version" in file.attrs and "recipe" in file.attrs
+
+
+def _require_readable(file: h5py.File, path: Path) -> None:
+    if is_ours(file):
+        require_readable(int(file.attrs["format_version"]), path)
+
+
 @contextmanager
 def open_features(path: Path) -> Iterator[h5py.File]:
     try:
         with h5py.File(path, "r", locking=False) as file:
-            require_readable(int(file.attrs.get("format_version", 0)), path)
+            _require_readable(file, path)
             yield file
     except (OSError, KeyError) as error:
         raise FileError(
@@ -42,7 +51,7 @@ def open_features(path: Path) -> Iterator[h5py.File]:
 def attributes(file: h5py.File) -> dict[str, Any]:
     """The file's attributes as plain Python values."""
     attrs = {k: v.tolist() if hasattr(v, "tolist") else v for k, v in file.attrs.items()}
-    if "format_version" in attrs and "recipe" in attrs:
+    if is_ours(file):
         attrs["recipe"] = json.loads(attrs["recipe"])
     return attrs
 
@@ -58,7 +67,7 @@ def stored_attributes(path: Path) -> dict[str, Any]:
     """A file's attributes. A missing or damaged file has none."""
     try:
         with h5py.File(path, "r", locking=False) as file:
-            require_readable(int(file.attrs.get("format_version", 0)), path)
+            _require_readable(file, path)
             return attributes(file)
     except OSError:
         return {}

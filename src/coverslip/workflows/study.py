@@ -7,7 +7,7 @@ from typing import Any
 import tomli_w
 
 from coverslip.cohort.link import Cohort
-from coverslip.cohort.targets import Target, make_target
+from coverslip.cohort.targets import Target, make_target, require_positive
 from coverslip.learn.splits import Splits, make_splits
 from coverslip.ledger import Ledger
 from coverslip.settings import PATH_SETTINGS, Study
@@ -19,9 +19,21 @@ Task = tuple[Target, Splits]
 
 def make_targets(cohort: Cohort, study: Study, ledger: Ledger) -> list[Target]:
     columns = dict.fromkeys(cohort.table.find(name, "--target") for name in study.target)
-    choices = {"positive": study.positive, "split": study.split, "order": study.order}
-    level = study.level or cohort.rows_name
-    return [make_target(cohort, name, ledger, level=level, **choices) for name in columns]  # type: ignore[arg-type]
+    targets = [
+        make_target(
+            cohort,
+            name,
+            ledger,
+            level=study.level or cohort.rows_name,
+            positive=study.positive,
+            split=study.split,
+            order=study.order,
+        )
+        for name in columns
+    ]
+    if targets and study.positive is not None:
+        require_positive(targets, study.positive)
+    return targets
 
 
 def make_tasks(cohort: Cohort, study: Study, ledger: Ledger) -> list[Task]:
