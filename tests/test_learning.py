@@ -129,6 +129,7 @@ def test_lung_subtype_matches_the_published_attention_model(data, tmp_path):
     table = data / "bags/hipt_tcga/nsclc.csv"
     result = coverslip.run(bags, table, target="subtype", split="fold", out=tmp_path / "out")
     assert len(result.predictions) == 2 * 958
+    print(f"abmil {auroc(result, 'abmil'):.4f}, logistic {auroc(result, 'logistic'):.4f}")
     assert auroc(result, "abmil") >= 0.943 - 0.01
 
 
