@@ -70,6 +70,13 @@ def test_fat_is_kept_with_its_spaces_and_a_large_lumen_is_not():
     assert tissue[60:140, 60:540].all() and not tissue[165:235, 265:335].any()
 
 
+def test_glass_between_tissue_and_the_scans_edge_is_not_tissue():
+    image = canvas()
+    section(image, slice(3, 200), slice(100, 300), (225, 160, 200))
+    tissue = find_tissue(image, MPP).tissue
+    assert tissue[3:200, 100:300].all() and not tissue[0].any()
+
+
 def test_a_half_millimetre_core_on_a_large_canvas_yields_tiles(tmp_path):
     image = np.full((5000, 10_000, 3), GLASS, np.uint8)
     image[4000:4125, 9000:9125] = stained(125, 125)

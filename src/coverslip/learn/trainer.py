@@ -12,9 +12,11 @@ from torch import Tensor, nn
 from coverslip.learn.bags import Bags
 from coverslip.learn.model import Output, Tensors, Training, balancing_weights, standardiser
 from coverslip.learn.splits import inner_folds
+from coverslip.runtime.device import torch_threads
 
 _STOPPING_FOLDS = 5  # so a fifth of the training patients decide when to stop
 _SCALING_TILES = 50_000
+_NUMBERS_WORTH_THREADS = 150_000  # in a step; below it, threads only wait for each other
 _PREDICTED_TILES, _PREDICTED_BAGS = 8_192, 32
 
 
@@ -80,9 +82,19 @@ class Trainer:
         if stopping is None:
             seed = training.seed
             stopping = inner_folds(training.labels, training.patients, _STOPPING_FOLDS, seed) == 0
-        with torch.random.fork_rng([training.device] if training.device.type == "cuda" else []):
+        bags = training.bags
+        numbers = np.mean([bags[i][: self.bag_tiles].size for i in range(min(len(bags), 16))])
+        small = numbers * len(bags) / self._steps(len(bags)) < _NUMBERS_WORTH_THREADS
+        with (
+            torch_threads(1 if small else torch.get_num_threads()),
+            torch.random.fork_rng([training.device] if training.device.type == "cuda" else []),
+        ):
             torch.manual_seed(training.seed)
             return self._train(training, stopping)
+
+    def _steps(self, bags: int) -> int:
+        # A small cohort takes small batches, so that an epoch still has several steps.
+        return min(max(bags // self.batch_bags, 8), bags)
 
     def _train(self, training: Training, stopping: np.ndarray) -> Tensors:
         rng, device = np.random.default_rng(training.seed), training.device
@@ -98,12 +110,10 @@ class Trainer:
         )
         targets = torch.tensor(labels, device=device)
         weights = torch.tensor(balancing_weights(labels), dtype=torch.float32, device=device)
-        # A small cohort takes small batches, so that an epoch still has several steps.
-        steps = min(max(len(bags) // self.batch_bags, 8), len(bags))
 
         best, best_loss, best_epoch = averaged.state_dict(), np.inf, 0
         for epoch in range(self.max_epochs):
-            for batch in np.array_split(rng.permutation(len(bags)), steps):
+            for batch in np.array_split(rng.permutation(len(bags)), self._steps(len(bags))):
                 logits, _ = network([_some_tiles(bags[i], self.bag_tiles, rng) for i in batch])
                 losses = nn.functional.cross_entropy(logits, targets[batch], reduction="none")
                 optimiser.zero_grad()

@@ -10,4 +10,7 @@ def side_px(microns: float, mpp: float, least: int = 1) -> tuple[int, int]:
 
 def morph(mask: np.ndarray, operation: int, side: tuple[int, int]) -> np.ndarray:
     shape = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, side)
-    return cv2.morphologyEx(mask.view(np.uint8), operation, shape).view(bool)
+    # Unpadded, closing would join tissue to the picture's edge wherever it comes near.
+    margin = side[0] if operation == cv2.MORPH_CLOSE else 0
+    result = cv2.morphologyEx(np.pad(mask, margin).view(np.uint8), operation, shape).view(bool)
+    return result[margin : margin + mask.shape[0], margin : margin + mask.shape[1]]
