@@ -52,6 +52,25 @@ def test_a_label_in_a_table_of_vectors_is_never_a_feature(tmp_path):
     assert auroc(coverslip.run(path, path, target="y", out=tmp_path / "out"), "logistic") < 0.7
 
 
+def test_predict_takes_a_vectors_columns_by_name(tmp_path):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 12))).add_prefix("V")
+    table = table.rename(index="p{}".format).rename_axis("patient")
+    labels = (table["V2"] > 0).rename("y").reset_index()
+    variants = {"same": table, "reversed": table.iloc[:, ::-1], "other": table.add_prefix("W")}
+    for name, variant in variants.items():
+        variant.to_csv(tmp_path / f"{name}.csv")
+    run = coverslip.run(tmp_path / "same.csv", labels, target="y", out=tmp_path / "run").out
+
+    def predicted(name):
+        return coverslip.predict(run, tmp_path / f"{name}.csv", out=tmp_path / "new").predictions
+
+    pd.testing.assert_frame_equal(predicted("reversed"), predicted("same"))
+    with pytest.raises(CoverslipError, match="other columns"):
+        predicted("other")
+    with pytest.raises(CoverslipError, match="results, but no features"):
+        coverslip.export(run, format="clam", out=tmp_path / "exported")
+
+
 def test_slideflow_bags_are_read_in_place_with_their_centres(tmp_path):
     table = bag_cohort(tmp_path / "bags", patients=12)
     config = {"extractor": {"class": "a.b.CTransPath"}, "tile_px": 299, "tile_um": 302}

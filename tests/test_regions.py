@@ -95,8 +95,8 @@ def test_regions_that_do_not_fit_are_refused(slide, tmp_path):
     for name, cause in causes.items():
         with pytest.raises(CoverslipError, match=f"{name}: .*{cause}"):
             coverslip.check(slide, keep_regions=tmp_path / name)
-    with pytest.raises(CoverslipError, match=r"no area to keep.*'Stroma'"):
-        coverslip.check(slide, keep_regions=tmp_path / "stroma.json", region_class="tumor")
+    with pytest.raises(CoverslipError, match=r"no outline has that class.*'Stroma'"):
+        coverslip.check(slide, exclude_regions=tmp_path / "stroma.json", region_class="tumor")
 
 
 def test_region_files_find_their_slides_and_a_changed_one_is_recomputed(slide, tmp_path):

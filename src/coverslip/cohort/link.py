@@ -54,10 +54,16 @@ def commonest_spelling(values: pd.Series) -> pd.Series:
     return values.map(lambda value: spelling[value.casefold()])
 
 
-def _list_unmatched(cohort: Cohort, source: Source, match: Match, ledger: Ledger) -> None:
+def _list_unmatched(
+    cohort: Cohort, wanted: pd.Series, source: Source, match: Match, ledger: Ledger
+) -> None:
+    """`wanted` marks the rows that --where keeps. The others need no file."""
     files = sorted(set(source.samples).difference(*match.files.values()))
-    ids = cohort.table.cells[cohort.id_column]
-    cells = sorted({cell or f"row {row}" for row, cell in ids.items() if cell not in match.files})
+    rows = cohort.table.cells[wanted]
+    cells = sorted(set(rows[cohort.id_column]) - {"", *match.files})
+    for row in rows.index[rows[cohort.id_column] == ""]:
+        name = cohort.patient_column and rows.at[row, cohort.patient_column]
+        ledger.exclude(name or f"row {row}", "no id", f"its {cohort.id_column!r} is empty")
     for names, others, stage, reason in (
         (files, cells, "no row", "no row of the table names this file"),
         (cells, files, "no file", "the table names it, but there is no such file"),
@@ -72,10 +78,10 @@ def _list_unmatched(cohort: Cohort, source: Source, match: Match, ledger: Ledger
         )
 
 
-def _select(cohort: Cohort, conditions: list[str], ledger: Ledger) -> Cohort:
+def _select(cohort: Cohort, conditions: dict[str, pd.Series], ledger: Ledger) -> Cohort:
     links = cohort.links
-    for condition in conditions:
-        chosen = links[rows_where(cohort.table, condition).loc[links["row"]].to_numpy()]
+    for condition, rows in conditions.items():
+        chosen = links[rows.loc[links["row"]].to_numpy()]
         for sample in set(links["sample"]) - set(chosen["sample"]):
             ledger.exclude(sample, "where", f"its row fails {condition}")
         kept, before = chosen["sample"].nunique(), links["sample"].nunique()
@@ -109,8 +115,10 @@ def link(
     cohort = Cohort(
         table, links, id_column, patient_column, "patient" if match.by_patient else "sample"
     )
-    _list_unmatched(cohort, source, match, ledger)
-    cohort = _select(cohort, settings.where, ledger)
+    conditions = {condition: rows_where(table, condition) for condition in settings.where}
+    wanted = pd.DataFrame(conditions, table.cells.index).all(axis=1)
+    _list_unmatched(cohort, wanted, source, match, ledger)
+    cohort = _select(cohort, conditions, ledger)
     return replace(cohort, links=_with_patients(cohort, ledger)) if needs_patients else cohort
 
 

@@ -2,14 +2,15 @@
 
 import re
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 from coverslip.cohort.matching import FileIndex
 from coverslip.cohort.sources import Source, walk
-from coverslip.errors import CoverslipError, count, some
+from coverslip.errors import CoverslipError, FileError, count, some, suggest
 from coverslip.ledger import Ledger
 from coverslip.settings import Settings
-from coverslip.slides.annotations import OUTLINE_SUFFIXES
+from coverslip.slides.annotations import OUTLINE_SUFFIXES, read_outlines
 from coverslip.slides.flat_images import PATCH_SUFFIXES
 from coverslip.slides.regions import Regions
 
@@ -55,10 +56,27 @@ def _by_slide(
     return found
 
 
+def _require_classes(classes: tuple[str, ...], paths: list[Path]) -> None:
+    """A mistyped class would exclude nothing, in silence."""
+    unseen, held = {name.casefold(): name for name in classes}, set()
+    for path in paths:
+        if not unseen:
+            return
+        with suppress(FileError):  # its own slide reports that
+            held |= {outline.label for outline in read_outlines(path)}
+        unseen = {key: name for key, name in unseen.items() if key not in map(str.casefold, held)}
+    for name in unseen.values():
+        advice = suggest(name, sorted(held)) if held else "It needs a file of outlines."
+        raise CoverslipError(f"--region-class {name}: no outline has that class. {advice}")
+
+
 def find_regions(source: Source, settings: Settings, ledger: Ledger) -> dict[str, Regions]:
     keep = _by_slide(settings.keep_regions, "--keep-regions", source, ledger)
     exclude = _by_slide(settings.exclude_regions, "--exclude-regions", source, ledger)
     classes = tuple(settings.region_class)
+    _require_classes(
+        classes, [path for paths in (*keep.values(), *exclude.values()) for path in paths]
+    )
     return {
         name: Regions(tuple(keep.get(name, ())), tuple(exclude.get(name, ())), classes)
         for name in source.samples

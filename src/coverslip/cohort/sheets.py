@@ -42,6 +42,8 @@ def _cells(sheet: CalamineSheet) -> Rows:
 
 def read_sheets(path: Path) -> dict[str, Rows]:
     """Each sheet by its name. A text file is one sheet, with no name."""
+    if path.is_dir():
+        raise CoverslipError(f"{path}: is a folder, not a table. Give SOURCE first, then TABLE.")
     try:
         if path.stat().st_size > MAX_TABLE_BYTES:
             raise CoverslipError(

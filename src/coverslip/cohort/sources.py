@@ -17,7 +17,7 @@ from coverslip.ledger import Ledger
 from coverslip.slides.dicom import group_series, is_dicom
 from coverslip.slides.flat_images import PATCH_SUFFIXES, is_patch
 from coverslip.slides.formats import SLIDE_SUFFIXES
-from coverslip.store.folder import MANIFEST
+from coverslip.store.folder import MANIFEST, read_manifest
 from coverslip.store.foreign import FEATURE_SUFFIXES, why_not_features
 from coverslip.store.shards import SHARD_PATTERN, ShardRow, index_shards
 
@@ -35,6 +35,7 @@ class Sample:
     shard_row: ShardRow | None = None
     vector: np.ndarray | None = None
     """Where the sample is one row of a table of vectors."""
+    vector_columns: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -128,11 +129,15 @@ def _feature_sets(paths: list[Path], root: Path, ledger: Ledger) -> list[Sample]
 
 def _vectors(path: Path, labels: Collection[str], ledger: Ledger) -> Source | None:
     is_table = path.suffix.lower() in TABLE_SUFFIXES
-    vectors = read_vector_table(path, labels, ledger) if is_table else read_vector_file(path)
+    vectors, columns = (
+        read_vector_table(path, labels, ledger) if is_table else (read_vector_file(path), ())
+    )
     if vectors is None:
         return None
     ledger.rule(f"Found {count(len(vectors), 'vector')} in {path.name}.")
-    samples = [Sample(without_suffix(name), path, vector=row) for name, row in vectors.items()]
+    samples = [
+        Sample(without_suffix(name), path, None, row, columns) for name, row in vectors.items()
+    ]
     return Source(path, "features", {s.id: s for s in sorted(samples, key=lambda s: s.id)})
 
 
@@ -140,6 +145,12 @@ def _roots(paths: Sequence[Path]) -> tuple[list[Path], Path]:
     for path in paths:
         if not path.exists():
             raise CoverslipError(f"{path}: no such file or folder. Check SOURCE.")
+        if (path / MANIFEST).is_file() and (path / "excluded.csv").is_file():
+            exported = (read_manifest(path) or {})["command"] == "export"
+            if not exported and not (path / "features").is_dir():
+                raise CoverslipError(
+                    f"{path}: holds results, but no features. Give the folder that they came from."
+                )
     results = [(path / MANIFEST).is_file() and (path / "features").is_dir() for path in paths]
     paths = [
         Path(os.path.normpath(p / "features" if r else p))

@@ -13,7 +13,8 @@ from coverslip.cohort.tcga import unfit_for_pooling
 from coverslip.errors import CoverslipError, count, some, suggest
 from coverslip.ledger import Ledger
 
-_PLAINLY_POSITIVE = ("1", "true", "yes", "y", "present", "high", "positive", "pos", "+")
+_NEGATIONS = ("non", "no", "not")
+_PLAINLY_POSITIVE = ("true", "yes", "y", "present", "high", "positive", "pos", "+")
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,14 @@ def _positive_class(target: Target, asked: str | None) -> str | None:
         return None
     if asked is not None and (name := by_word.get(_whole_number(asked).casefold())):
         return name
-    plain = [by_word[word] for word in _PLAINLY_POSITIVE if word in by_word]
+    words = {name: re.findall(r"[^\W_]+|\+$", name.casefold()) or [""] for name in target.classes}
+    # As in "yes", "ER positive" and "HER2+", or the other class of "non-responder".
+    affirmed = [name for name, own in words.items() if own[0] not in _NEGATIONS]
+    plain = (
+        affirmed
+        if len(affirmed) == 1
+        else [n for n in affirmed if n.casefold() == "1" or words[n][-1] in _PLAINLY_POSITIVE]
+    )
     return plain[0] if len(plain) == 1 else str(target.counts()["patients"][::-1].idxmin())
 
 

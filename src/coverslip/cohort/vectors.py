@@ -35,8 +35,10 @@ def read_vector_file(path: Path) -> dict[str, np.ndarray] | None:
     return None
 
 
-def read_vector_table(path: Path, labels: Collection[str], ledger: Ledger) -> dict[str, np.ndarray]:
-    """`labels` are the clinical columns' names, which must never pass for features."""
+def read_vector_table(
+    path: Path, labels: Collection[str], ledger: Ledger
+) -> tuple[dict[str, np.ndarray], tuple[str, ...]]:
+    """The vectors, and their columns in a fixed order. No name in `labels` passes for a feature."""
     table = read_table(path)
     cells = table.cells.loc[:, ~table.cells.columns.duplicated()]
     # pandas and R save their row numbers as a first column with no name.
@@ -61,5 +63,6 @@ def read_vector_table(path: Path, labels: Collection[str], ledger: Ledger) -> di
         f"The vectors are {count(len(columns), 'column')}, {columns[0]} to {columns[-1]}"
         + (f", without {some(others)}." if others else ".")
     )
+    columns.sort(key=lambda name: (len(name), name.casefold()))
     vectors = pd.DataFrame({name: numbers(cells[name], table.name) for name in columns})
-    return _unique(path, list(ids), vectors.to_numpy(np.float32))
+    return _unique(path, list(ids), vectors.to_numpy(np.float32)), tuple(columns)

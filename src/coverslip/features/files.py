@@ -71,7 +71,9 @@ def _table_rows(samples: list[Sample], ledger: Ledger) -> tuple[FeatureSet, dict
             ledger.fail(sample.id, error)
     if not vectors:
         raise ledger.nothing_left()
-    recipe = {"encoder": "features", "width": len(next(iter(vectors.values())))}
+    recipe: dict[str, Any] = {"encoder": "features", "width": len(next(iter(vectors.values())))}
+    if columns := samples[0].vector_columns:
+        recipe["columns"] = [name.casefold() for name in columns]
     return FeatureSet(recipe, vectors=vectors), {k: _content(v) for k, v in vectors.items()}
 
 

@@ -21,8 +21,23 @@ if TYPE_CHECKING:
     from coverslip.stain.normaliser import Normaliser
 
 # Features can stand in for each other if these agree. Which tiles were chosen may differ.
-_DEFINING = ("encoder", "width", "network", "input", "tile_px", "mpp", "scale", "icc", "stain")
-_IN_WORDS = {"network": "weights or preprocessing", "stain": "stain normalisation"}
+_DEFINING = (
+    "encoder",
+    "width",
+    "network",
+    "input",
+    "tile_px",
+    "mpp",
+    "scale",
+    "icc",
+    "stain",
+    "columns",
+)
+_IN_WORDS = {
+    "columns": "other columns",
+    "network": "weights or preprocessing",
+    "stain": "stain normalisation",
+}
 _FOR_SLIDES = ("tile_px", "mpp", "tissue", "min_focus", "max_whitespace")
 _FOR_IMAGES = ("encoder", "icc", "stain", "stain_target")
 

@@ -10,6 +10,7 @@ from coverslip.errors import CoverslipError, count, some
 
 # Training sets one patient of each class aside, to stop early or to choose a penalty.
 MIN_TRAINING_PATIENTS = 2
+_MANY_CLASSES = 12
 _ROLES = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _ROLES |= dict.fromkeys(("val", "valid", "validation"), "val")
 
@@ -57,6 +58,11 @@ def _require_patients(target: Target, rows: np.ndarray, needed: int, where: str)
     sizes = target.units[rows].groupby("label")["patient"].nunique()
     sizes = sizes.reindex(target.classes, fill_value=0)
     if (sizes < needed).any():
+        if len(sizes) > _MANY_CLASSES and pd.to_numeric(sizes.index, errors="coerce").notna().all():
+            raise CoverslipError(
+                f"{target.table_name}: {target.name!r} holds {len(sizes)} different numbers, and "
+                "Coverslip predicts classes. Group them into a new column."
+            )
         short = some(
             f"{name!r} has {count(n, 'patient')}" for name, n in sizes.items() if n < needed
         )

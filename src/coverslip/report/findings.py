@@ -39,7 +39,11 @@ class Findings:
     def headline(self) -> str:
         value, low, high = _auroc(self.best, self.split)
         rows = self.best.predictions[self.best.predictions["split"] == self.split]
-        how = "in the test set" if self.split == "test" else "each held out of training in turn"
+        how = (
+            "in the test set"
+            if self.split == "test"
+            else f"in {rows['fold'].nunique()}-fold cross-validation"
+        )
         metric = "an AUROC" if self.target.positive else "a mean AUROC over the classes"
         verdict = "better than chance" if low > 0.5 else "not shown to be better than chance"
         return (

@@ -106,7 +106,7 @@ def _find_tiles(slide: Slide, job: SlideJob) -> tuple[dict[Tiling, Grid], Previe
     preview = make_preview(overview, used, ink)
     if not all(len(grid.cells) for grid in grids.values()):
         if tissue.any() and job.regions.key():
-            cause = "no tissue is left within its regions. Check them."
+            cause = "its regions leave no tile. They may be too small, or off the tissue."
         else:
             cause = "no tissue found. If it is not blank (cytology, say), pass --tissue all."
         raise NoTissueError(f"{job.path}: {cause}", preview)

@@ -65,6 +65,8 @@ def check(source: Paths = None, table: Tables = None, **options: Any) -> CheckRe
     if not cohort:
         _note_copies(usable, ledger)
     classes, survival, problems = _labels(cohort, settings, ledger)
+    if not counts.by_sample:
+        problems = [str(ledger.nothing_left())]
     _note_cost(counts, recipes, ledger)
     files = _files(usable, counts, cohort)
     if out:
