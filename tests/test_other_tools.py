@@ -52,6 +52,14 @@ def test_a_label_in_a_table_of_vectors_is_never_a_feature(tmp_path):
     assert auroc(coverslip.run(path, path, target="y", out=tmp_path / "out"), "logistic") < 0.7
 
 
+def test_a_coded_label_under_another_name_is_no_feature_either(tmp_path):
+    vectors = pd.DataFrame(np.random.default_rng(0).normal(size=(120, 4)), columns=list("abcd"))
+    vectors = vectors.assign(code=[0, 1] * 60).rename(index="p{}".format).rename_axis("patient")
+    vectors.to_csv(path := tmp_path / "vectors.csv")
+    labels = vectors["code"].map({0: "no", 1: "yes"}).rename("y").reset_index()
+    assert auroc(coverslip.run(path, labels, target="y", out=tmp_path / "out"), "logistic") < 0.7
+
+
 def test_predict_takes_a_vectors_columns_by_name(tmp_path):
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 12))).add_prefix("V")
     table = table.rename(index="p{}".format).rename_axis("patient")

@@ -22,6 +22,13 @@ def _unique(path: Path, names: list[str], vectors: np.ndarray) -> dict[str, np.n
     return dict(zip(names, vectors, strict=True))
 
 
+def _is_measurement(cells: pd.Series) -> bool:
+    """Numbers, other than one-digit codes, which may be the label under another name."""
+    cells = cells[~is_missing(cells)]
+    codes = cells.str.fullmatch(r"-?\d(?:[.,]0+)?").all()
+    return bool(cells.str.fullmatch(r"[-+\d.,eE]+").mean() > 0.5 and not codes)
+
+
 def read_vector_file(path: Path) -> dict[str, np.ndarray] | None:
     """An HDF5 file whose rows are named samples, not the tiles of one. Else None."""
     if not h5py.is_hdf5(path):
@@ -51,8 +58,7 @@ def read_vector_table(
         columns = [name for name in rest if re.sub(r"\d+$", "#", name) == family[0]]
     else:
         clinical = set(map(loosely, labels))
-        looks_numeric = {name: cells[name].str.fullmatch(r"[-+\d.,eE]+").mean() for name in rest}
-        columns = [n for n in rest if loosely(n) not in clinical and looks_numeric[n] > 0.5]
+        columns = [n for n in rest if loosely(n) not in clinical and _is_measurement(cells[n])]
     if not columns:
         raise CoverslipError(
             f"{path}: is not a table of vectors, which has an id and then numbered columns such as "
