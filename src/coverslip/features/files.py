@@ -15,7 +15,7 @@ from coverslip.errors import CoverslipError, FileError, count
 from coverslip.features.feature_set import FeatureSet
 from coverslip.features.recipe import differences
 from coverslip.ledger import Ledger
-from coverslip.store.features import Features, is_ours, open_features, read_features
+from coverslip.store.features import Features, features_in, is_ours, open_features
 from coverslip.store.foreign import from_hdf5, from_tensor
 
 
@@ -51,7 +51,7 @@ def read_feature_file(path: Path) -> Features:
         stored = from_tensor(path, _load_tensor(path))
     else:
         with open_features(path) as file:
-            stored = read_features(path) if is_ours(file) else from_hdf5(file)
+            stored = features_in(file) if is_ours(file) else from_hdf5(file)
     features, recipe = _checked(stored.features, path), stored.attrs["recipe"]
     recipe |= {"encoder": recipe["encoder"] or "features", "width": features.shape[1]}
     return replace(stored, features=features)

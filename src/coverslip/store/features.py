@@ -56,11 +56,15 @@ def attributes(file: h5py.File) -> dict[str, Any]:
     return attrs
 
 
+def features_in(file: h5py.File) -> Features:
+    coords = file["coords"][()] if "coords" in file else None
+    return Features(file["features"][()], coords, attributes(file))
+
+
 def read_features(path: str | Path) -> Features:
     """Read a feature file that Coverslip wrote."""
     with open_features(Path(path)) as file:
-        coords = file["coords"][()] if "coords" in file else None
-        return Features(file["features"][()], coords, attributes(file))
+        return features_in(file)
 
 
 def stored_attributes(path: Path) -> dict[str, Any]:
