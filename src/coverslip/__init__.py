@@ -4,7 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from coverslip.encoders.custom import register_encoder as register_encoder
     from coverslip.encoders.registry import list_encoders as list_encoders
+    from coverslip.encoders.verify import verify_encoder as verify_encoder
     from coverslip.encoders.weights import download_encoder as download_encoder
     from coverslip.errors import CoverslipError as CoverslipError
     from coverslip.store.features import read_features as read_features
@@ -16,7 +18,7 @@ if TYPE_CHECKING:
     from coverslip.workflows.predict import predict as predict
     from coverslip.workflows.run import run as run
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Loaded on first use, so that `import coverslip` and `--help` stay quick.
 _HOMES = {
@@ -30,7 +32,9 @@ _HOMES = {
     "predict": "workflows.predict",
     "read_features": "store.features",
     "read_tiles": "stream.tiles",
+    "register_encoder": "encoders.custom",
     "run": "workflows.run",
+    "verify_encoder": "encoders.verify",
 }
 __all__ = list(_HOMES)
 

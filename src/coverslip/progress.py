@@ -1,7 +1,11 @@
-"""Progress as log records, which the command line draws on one line."""
+"""Progress as log records, which the command line draws on one line, and where time goes."""
 
 import logging
+import threading
 import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 
 log = logging.getLogger("coverslip.progress")
@@ -35,3 +39,28 @@ class Progress:
             f"{self.tiles_done:,} of {about}{total:,.0f} tiles, "
             f"{self.rate:,.0f} tiles/s, {left} left"
         )
+
+
+class Stopwatch:
+    """Adds up the time of several threads."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = defaultdict(float)
+        self._lock = threading.Lock()
+
+    def add(self, name: str, seconds: float) -> None:
+        with self._lock:
+            self.seconds[name] += seconds
+
+    @contextmanager
+    def on(self, name: str, *, idle_only: bool = False) -> Iterator[None]:
+        """`idle_only` counts just the time in which the thread did not compute, but waited."""
+
+        def now() -> float:
+            return time.perf_counter() - (time.thread_time() if idle_only else 0)
+
+        started = now()
+        try:
+            yield
+        finally:
+            self.add(name, now() - started)

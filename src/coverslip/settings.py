@@ -11,12 +11,13 @@ from coverslip.errors import CoverslipError, suggest
 
 MIN_MPP, MAX_MPP = 0.05, 40.0
 MIN_FOCUS = 0.18
-POSITIONAL = ("run", "source", "table")
+POSITIONAL = ("name", "run", "source", "table")
 PATH_SETTINGS = (
     "source",
     "table",
     "out",
     "store",
+    "weights",
     "keep_regions",
     "exclude_regions",
     "stain_target",
@@ -34,9 +35,20 @@ def _comma_listed(value: Any) -> list[Any]:
     return [item.strip() for item in values[0].split(",")] if one_text else values
 
 
+def _encoder_names(value: Any) -> list[Any]:
+    if any(hasattr(item, "forward") for item in _listed(value)):
+        raise CoverslipError("Give a module to `register_encoder`, and its name to `encoder`.")
+    return [str(item.absolute()) if isinstance(item, Path) else item for item in _listed(value)]
+
+
+def is_folder_name(encoder: Any) -> bool:
+    return isinstance(encoder, str) and "/" in encoder and ":" not in encoder.partition("/")[0]
+
+
 Location = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 Locations = Annotated[list[Location], BeforeValidator(_listed)]
 Names = Annotated[list[str], BeforeValidator(_listed)]
+EncoderNames = Annotated[list[str], BeforeValidator(_encoder_names)]
 CommaNames = Annotated[list[str], BeforeValidator(_comma_listed)]
 AnyCase = BeforeValidator(lambda value: value.casefold() if isinstance(value, str) else value)
 
@@ -65,6 +77,10 @@ class Options(BaseModel):
         return f"{flag} {problem['input']}: {problem['msg']}."
 
 
+_WEIGHTS = "A folder that holds the encoders' weights. Default: the hub."
+_DEVICE = "auto, cpu, cuda, cuda:N or mps."
+
+
 class Settings(Options):
     """What every command that reads a source takes."""
 
@@ -90,7 +106,8 @@ class Settings(Options):
     store: Location | None = Field(
         None, description="Where features live. Runs can share it. Default: OUT/features."
     )
-    device: str = Field("auto", description="auto, cpu, cuda, cuda:N or mps.")
+    weights: Location | None = Field(None, description=_WEIGHTS)
+    device: str = Field("auto", description=_DEVICE)
     workers: int | None = Field(
         None, ge=1, le=1024, description="Threads. Default: the cores that this job may use."
     )
@@ -105,7 +122,9 @@ class Settings(Options):
 
 
 class EmbedSettings(Settings):
-    encoder: Names = Field([], description="The tile encoder; see `encoders`. Repeatable.")
+    encoder: EncoderNames = Field(
+        [], description="One of `encoders`, timm:NAME, hf:REPO or a folder. Repeatable."
+    )
     tile_px: int | None = Field(
         None, ge=16, le=2048, description="Tile side in pixels. Default: the encoder's."
     )
@@ -186,6 +205,18 @@ class ExportSettings(Options):
     out: Location = Field(description="The folder to write.")
 
 
+class VerifySettings(Options):
+    name: str = Field(description="The encoder.")
+    weights: Location | None = Field(None, description=_WEIGHTS)
+    sample: Location | None = Field(
+        None, description="An image to compare on; for a slide encoder, a file of tile features."
+    )
+    expected: Location | None = Field(
+        None, description="The sample's vector from the authors, as .npy or .pt."
+    )
+    device: str = Field("auto", description=_DEVICE)
+
+
 class DemoSettings(Options):
     out: Location = Field(Path("coverslip-demo"), description="The folder for the results.")
     encoder: str = Field("resnet18", description="The tile encoder.")
@@ -207,4 +238,8 @@ def read_study_file(path: Path) -> dict[str, Any]:
             return [anchored(item) for item in value]
         return path.parent / Path(value).expanduser() if isinstance(value, str) else value
 
+    if "encoder" in values:
+        values["encoder"] = [
+            anchored(name) if is_folder_name(name) else name for name in _listed(values["encoder"])
+        ]
     return {name: anchored(v) if name in PATH_SETTINGS else v for name, v in values.items()}

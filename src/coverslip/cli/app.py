@@ -7,7 +7,7 @@ import typer
 import coverslip
 from coverslip.cli.console import messages
 from coverslip.cli.flags import takes
-from coverslip.cli.results import exit_by, show_check, show_run
+from coverslip.cli.results import exit_by, show_check, show_encoders, show_run
 from coverslip.settings import (
     CheckSettings,
     DemoSettings,
@@ -15,6 +15,7 @@ from coverslip.settings import (
     ExportSettings,
     PredictSettings,
     Study,
+    VerifySettings,
 )
 
 app = typer.Typer(
@@ -121,11 +122,29 @@ def list_encoders(
     """List the encoders, with their licences."""
     if context.invoked_subcommand is None:
         table = coverslip.list_encoders()
-        typer.echo(table.to_json(orient="records") if as_json else table.to_string(index=False))
+        typer.echo(table.to_json(orient="records")) if as_json else show_encoders(table)
 
 
 @encoders.command()
-def download(name: str) -> None:
+def download(
+    name: str,
+    weights: Annotated[
+        str | None, typer.Option(metavar="PATH", help="Also copy them into this folder.")
+    ] = None,
+) -> None:
     """Fetch an encoder's weights, for a node with no network."""
     with messages():
-        typer.echo(coverslip.download_encoder(name))
+        typer.echo(coverslip.download_encoder(name, weights))
+
+
+@encoders.command()
+@takes(VerifySettings)
+def verify(**options: Any) -> None:
+    """Compare an encoder with its authors' vector, or with timm's or transformers' loader."""
+    with messages():
+        found = coverslip.verify_encoder(**options)
+    typer.echo(
+        f"{found.encoder} {'agrees with' if found.passed else 'DIFFERS from'} {found.against}: "
+        f"cosine {found.cosine:.5f}, relative error {found.relative_error:.1e}."
+    )
+    raise typer.Exit(0 if found.passed else 2)

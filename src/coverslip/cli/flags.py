@@ -10,7 +10,8 @@ from pydantic.fields import FieldInfo
 from coverslip.settings import POSITIONAL, Options
 
 _METAVARS = {
-    "PATH": "source table out store keep_regions exclude_regions stain_target",
+    "PATH": "source table out store keep_regions exclude_regions stain_target weights sample "
+    "expected",
     "COL": "target id patient split mpp_column time follow_up start event censored",
     "N": "tile_px workers folds seed",
     "X": "mpp slide_mpp min_focus max_whitespace",

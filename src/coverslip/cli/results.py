@@ -7,6 +7,8 @@ import typer
 from coverslip.errors import count
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from coverslip.ledger import Result
     from coverslip.workflows.check import CheckResult
     from coverslip.workflows.run import RunResult
@@ -50,3 +52,22 @@ def show_check(result: "CheckResult") -> None:
     if result.problems:
         raise typer.Exit(2)
     exit_by(result)
+
+
+def show_encoders(table: "pd.DataFrame") -> None:
+    columns = {
+        "name": table["name"],
+        "size": table["parameters"].map(lambda number: f"{number / 1e6:,.0f} M"),
+        "width": table["width"].map(str),
+        "tile": table["tile_px"].map(str) + " @ " + table["mpp"].map("{:g}".format),
+        "gated": table["gated"].map({True: "yes", False: "no"}),
+        "commercial use": table["commercial_use"].map({True: "yes", False: "no"}).fillna("unknown"),
+        "licence": table["licence"],
+        "about": table["about"],
+    }
+    cells = [[title, *values] for title, values in columns.items()]
+    for row in zip(
+        *([cell.ljust(max(map(len, own))) for cell in own] for own in cells), strict=True
+    ):
+        typer.echo("  ".join(row).rstrip())
+    typer.echo("\nAlso timm:NAME, hf:REPO, or a model's folder. Tiles are in px @ µm/px.")

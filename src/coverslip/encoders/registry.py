@@ -1,110 +1,111 @@
-"""The encoders, one record each."""
+"""From what a user types to an encoder's record."""
 
-from dataclasses import replace
+import re
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from coverslip.encoders.record import Encoder
+from coverslip.encoders.catalogue import CATALOGUE
+from coverslip.encoders.record import AnyEncoder, Encoder, tile_encoder_of
 from coverslip.errors import CoverslipError, suggest
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+RECOMMENDED = ("dinov2-small", "resnet50", "h-optimus-0")
+FOLDER = "folder:"
+"""Starts the name of an encoder that is a folder, whose place is no part of its key."""
+REGISTERED: dict[str, Encoder] = {}
+"""The user's own modules, for the life of the process."""
 
-_RESNET18 = Encoder(
-    name="resnet18",
-    about="ImageNet ResNet-18; the fastest",
-    licence="Apache-2.0",
-    commercial_use=True,
-    parameters=11_176_512,
-    gflop=3.6,
-    repository="timm/resnet18.a1_in1k",
-    revision="491b427b45c94c7fb0e78b5474cc919aff584bbf",
-    weights_file="model.safetensors",
-    weights_sha256="80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
-    layout="timm",
-    unused_keys=("fc.",),
-    architecture="resnet18",
-    width=512,
-    tile_px=256,
-    mpp=0.5,
-    input_px=224,
-    interpolation="bicubic",
-    mean_rgb=_IMAGENET_MEAN,
-    std_rgb=_IMAGENET_STD,
-    float32_modules=("conv1", "layer1"),
-)
-
-_RECORDS = (
-    _RESNET18,
-    replace(
-        _RESNET18,
-        name="resnet50",
-        about="ImageNet ResNet-50; the usual baseline",
-        parameters=23_508_032,
-        gflop=8.2,
-        repository="timm/resnet50.a1_in1k",
-        revision="767268603ca0cb0bfe326fa87277f19c419566ef",
-        weights_sha256="773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb",
-        architecture="resnet50",
-        width=2048,
-    ),
-    Encoder(
-        name="dinov2-small",
-        about="self-supervised ViT-S/14; the strongest of these on H&E patches",
-        licence="Apache-2.0",
-        commercial_use=True,
-        parameters=21_628_800,
-        gflop=11.5,
-        repository="facebook/dinov2-small",
-        revision="ed25f3a31f01632728cabb09d1542f84ab7b0056",
-        weights_file="model.safetensors",
-        weights_sha256="ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
-        layout="transformers-dinov2",
-        unused_keys=("embeddings.mask_token",),
-        architecture="vit_small_patch14_dinov2",
-        options={"img_size": 224},
-        width=384,
-        tile_px=256,
-        mpp=0.5,
-        input_px=224,
-        interpolation="bicubic",
-        mean_rgb=_IMAGENET_MEAN,
-        std_rgb=_IMAGENET_STD,
-        float32_modules=("patch_embed",),
-    ),
-)
-ENCODERS = {record.name: record for record in _RECORDS}
-RECOMMENDED = ("dinov2-small", "resnet50", "resnet18")
+# Other tools' names. Letter case and punctuation never matter.
+_ALIASES = {
+    "univ1": "uni",
+    "uni2": "uni2-h",
+    "univ2": "uni2-h",
+    "conchv1": "conch",
+    "conch15": "conch-v1.5",
+    "provgigapath": "gigapath",
+    "longnet": "gigapath-slide",
+    "midnight12k": "midnight",
+}
 
 
-def find_encoder(name: str) -> Encoder:
-    if name.casefold() not in ENCODERS:
-        raise CoverslipError(f"There is no encoder {name!r}. {suggest(name, ENCODERS)}")
-    return ENCODERS[name.casefold()]
+def _plain(name: str) -> str:
+    return re.sub(r"(?<=kaiko|lunit)vit", "", re.sub(r"[-_. ]", "", name.casefold()))
 
 
-def find_encoders(names: list[str]) -> list[Encoder]:
+def in_catalogue(name: str) -> AnyEncoder | None:
+    spellings = {_plain(own): own for own in CATALOGUE} | _ALIASES
+    return None if name.startswith(".") else CATALOGUE.get(spellings.get(_plain(name), ""))
+
+
+def _published_as(repository: str, *, whole: bool) -> AnyEncoder | None:
+    def shown(record: AnyEncoder) -> str:
+        name = record.weights.hub[0][0].casefold()
+        return name if whole else name.rpartition("/")[2]
+
+    on_hub = [record for record in CATALOGUE.values() if record.weights.hub]
+    return next((record for record in on_hub if shown(record) == repository.casefold()), None)
+
+
+def find_encoder(name: str) -> AnyEncoder:
+    if known := REGISTERED.get(name.casefold()) or in_catalogue(name):
+        return known
+    scheme, _, rest = name.partition(":")
+    folder = Path(name).expanduser()
+    # A pathology model's own configuration often omits or misstates its recipe.
+    if scheme.casefold() == "hf" and (known := _published_as(rest, whole=True)):
+        return known
+    if scheme.casefold() not in ("hf", "timm") and not folder.is_dir():
+        advice = suggest(name, [*CATALOGUE, *REGISTERED])
+        raise CoverslipError(
+            f"There is no encoder {name!r}. {advice} It may also be timm:NAME, hf:REPO, a "
+            "model's folder, or a name given to `register_encoder` in this process."
+        )
+    if folder.is_dir() and (known := _published_as(folder.resolve().name, whole=False)):
+        raise CoverslipError(
+            f"{folder}: is named like {known.name}, which has a recipe of its own. "
+            f"Pass --encoder {known.name} --weights {folder}."
+        )
+    from coverslip.encoders import custom
+
+    if folder.is_dir():
+        return custom.from_folder(folder.resolve())
+    return custom.from_hub(rest) if scheme.casefold() == "hf" else custom.from_timm(rest)
+
+
+def find_encoders(names: list[str]) -> list[AnyEncoder]:
     if not names:
-        advice = "; ".join(f"{n} ({ENCODERS[n].about}; {ENCODERS[n].licence})" for n in RECOMMENDED)
+        advice = "; ".join(
+            f"{r.name} ({r.about}; {r.licence}{'; gated' * r.weights.gated})"
+            for r in map(CATALOGUE.__getitem__, RECOMMENDED)
+        )
         raise CoverslipError(
             f"Images need an --encoder, because its licence is your choice. Try {advice}."
         )
-    return list({record.name: record for record in map(find_encoder, names)}.values())
+    found: dict[str, AnyEncoder] = {}
+    for record in map(find_encoder, names):
+        if found.setdefault(record.name, record).weights != record.weights:
+            raise CoverslipError(f"Two encoders are named {record.name!r}. Rename one's folder.")
+    return list(found.values())
 
 
 def list_encoders() -> "pd.DataFrame":
     """One row an encoder, with its size, tiling and licence."""
     import pandas as pd
 
-    columns = (
-        "name",
-        "parameters",
-        "width",
-        "tile_px",
-        "mpp",
-        "licence",
-        "commercial_use",
-        "about",
+    return pd.DataFrame(
+        {
+            "name": record.name,
+            "parameters": record.parameters,
+            "width": record.width,
+            "tile_px": tile_encoder_of(record).tile_px,
+            "mpp": tile_encoder_of(record).mpp,
+            "licence": record.licence,
+            "commercial_use": record.commercial_use,
+            "about": record.about,
+            "gated": record.weights.gated,
+            "weights": record.weights.origin,
+        }
+        for record in (*CATALOGUE.values(), *REGISTERED.values())
     )
-    return pd.DataFrame([{c: getattr(record, c) for c in columns} for record in ENCODERS.values()])

@@ -1,91 +1,157 @@
-"""Fetching an encoder's weights and loading them strictly. No downloaded code is run."""
+"""Finding an encoder's weights: in the user's folder, or on the hub."""
 
-import math
-import re
+import shutil
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
-import torch
-from safetensors.torch import load_file
-from torch import Tensor, nn
-
-from coverslip.encoders.class_token import ClassTokenBlock
-from coverslip.encoders.record import Encoder
+from coverslip.encoders.record import AnyEncoder, Record, SlideEncoder
 from coverslip.encoders.registry import find_encoder
-from coverslip.errors import CoverslipError
+from coverslip.errors import CoverslipError, some
+from coverslip.store.atomic import atomic
+from coverslip.store.folder import file_name
 from coverslip.store.keys import hash_file
 
-_DINOV2_NAMES = (
-    (r"^embeddings\.cls_token", "cls_token"),
-    (r"^embeddings\.position_embeddings", "pos_embed"),
-    (r"^embeddings\.patch_embeddings\.projection", "patch_embed.proj"),
-    (r"^encoder\.layer\.", "blocks."),
-    (r"attention\.output\.dense", "attn.proj"),
-    (r"layer_scale(\d)\.lambda1", r"ls\1.gamma"),
-    (r"^layernorm", "norm"),
-)
+Kind = TypeVar("Kind", bound=Record)
 
 
-def fetch_weights(encoder: Encoder) -> Path:
+@cache
+def _hash(path: Path, size: int, modified: int) -> str:
+    return hash_file(path)
+
+
+def checksum(path: Path) -> str:
+    return _hash(path, path.stat().st_size, path.stat().st_mtime_ns)
+
+
+def from_hub(
+    name: str, places: tuple[tuple[str, str], ...], revision: str | None = None, dry: bool = False
+) -> Path:
+    """The first of some files that can be had. `dry` only proves that one can."""
     from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import GatedRepoError
+    from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 
-    try:
-        found = hf_hub_download(encoder.repository, encoder.weights_file, revision=encoder.revision)
-    except GatedRepoError:
+    errors = []
+    for repository, file in places:
+        kind = "dataset" if repository.startswith("datasets/") else None
+        where = repository.removeprefix("datasets/"), file
+        try:
+            found = hf_hub_download(*where, repo_type=kind, revision=revision, dry_run=dry)
+        except Exception as error:  # the hub's errors depend on its HTTP library
+            errors.append(error)
+        else:
+            return Path(found if isinstance(found, str) else found.local_path)
+    page, cause = f"https://huggingface.co/{places[0][0]}", errors[0].__cause__ or errors[0]
+    refused = getattr(getattr(cause, "response", None), "status_code", None) == 403
+    if refused or isinstance(errors[0], GatedRepoError):
         raise CoverslipError(
-            f"{encoder.name}: its weights are gated. Ask for access at "
-            f"https://huggingface.co/{encoder.repository}, then run `hf auth login`."
-        ) from None
-    except Exception as error:  # the hub's errors depend on its HTTP library
-        raise CoverslipError(
-            f"{encoder.name}: cannot download {encoder.repository} ({type(error).__name__}). "
-            "Check the connection to huggingface.co. On a node without one, first run "
-            f"`coverslip encoders download {encoder.name}` elsewhere, with the same HF_HOME."
-        ) from None
-    if hash_file(Path(found)) != encoder.weights_sha256:
-        raise CoverslipError(
-            f"{Path(found).resolve()}: is not the published {encoder.name}. "
-            "Delete it, and it will be downloaded again."
+            f"{name}: the hub refuses its weights, which may be gated. Ask for access at {page}, "
+            "then run `hf auth login` with a token that may read gated repositories. If you hold "
+            "the weights, pass --weights."
         )
-    return Path(found)
+    if isinstance(errors[0], RepositoryNotFoundError):
+        raise CoverslipError(f"{name}: {page} does not exist, or is private. Check its name.")
+    raise CoverslipError(
+        f"{name}: cannot download {places[0][1]} from {page} ({type(errors[0]).__name__}). Check "
+        "the connection. On a node without one, first run "
+        f"`coverslip encoders download {name}` elsewhere, with the same HF_HOME."
+    )
 
 
-def download_encoder(name: str) -> Path:
-    """Fetch an encoder's weights, so that later commands need no network."""
-    return fetch_weights(find_encoder(name))
+def _fetch(record: Record, dry: bool = False) -> Path:
+    weights = record.weights
+    if not weights.path and not weights.hub:
+        raise CoverslipError(
+            f"{record.name}: its weights are not on the hub. Download {weights.page_file} by the "
+            f"link at {weights.page}, and pass its folder as --weights."
+        )
+    return weights.path or from_hub(record.name, weights.hub, weights.revision, dry)
 
 
-def _from_transformers_dinov2(state: dict[str, Tensor], tokens: int) -> dict[str, Tensor]:
-    renamed = {}
-    for key, tensor in state.items():
-        for pattern, name in _DINOV2_NAMES:
-            key = re.sub(pattern, name, key)
-        renamed[key] = tensor
-    for key in [key for key in renamed if ".query." in key]:
-        parts = [renamed.pop(key.replace("query", part)) for part in ("query", "key", "value")]
-        renamed[key.replace("attention.attention.query", "attn.qkv")] = torch.cat(parts)
-
-    # As its authors do, without antialiasing. timm's own resampling gives other features.
-    class_row, grid = renamed["pos_embed"][:, :1], renamed["pos_embed"][:, 1:]
-    side = math.isqrt(grid.shape[1])
-    grid = grid.unflatten(1, (side, side)).permute(0, 3, 1, 2)
-    grid = nn.functional.interpolate(grid, math.isqrt(tokens - 1), mode="bicubic")
-    renamed["pos_embed"] = torch.cat([class_row, grid.flatten(2).transpose(1, 2)], dim=1)
-    return renamed
+def parts_of(records: list[AnyEncoder]) -> list[AnyEncoder]:
+    """Each record that has a checkpoint of its own, a slide encoder's tile encoder included."""
+    tiles = [record.tiles for record in records if isinstance(record, SlideEncoder)]
+    parts = {record.name: record for record in (*records, *tiles)}.values()
+    return [part for part in parts if not getattr(part, "build", None)]
 
 
-def load_network(encoder: Encoder) -> nn.Module:
-    """The float32 network, from normalised images to one vector each."""
-    state = load_file(fetch_weights(encoder))
-    state = {key: value for key, value in state.items() if not key.startswith(encoder.unused_keys)}
+def require_access(records: list[AnyEncoder]) -> None:
+    """Raise now what fetching the weights would raise. It downloads nothing."""
+    from huggingface_hub import try_to_load_from_cache
 
-    import timm
+    for part in parts_of(records):
+        revision = part.weights.revision
+        held = (try_to_load_from_cache(*place, revision=revision) for place in part.weights.hub)
+        if not any(isinstance(path, str) for path in held):
+            _fetch(part, dry=True)
 
-    with torch.device("meta"):
-        network = timm.create_model(encoder.architecture, num_classes=0, **encoder.options)
-    if encoder.layout == "transformers-dinov2":
-        state = _from_transformers_dinov2(state, network.get_parameter("pos_embed").shape[1])
-    network.load_state_dict(state, strict=True, assign=True)
-    if isinstance(network, timm.models.VisionTransformer) and network.global_pool == "token":
-        network.blocks[-1] = ClassTokenBlock(network.blocks[-1])
-    return network.eval().requires_grad_(False)
+
+def with_file(record: Kind) -> Kind:
+    """The record with its weights' path and checksum, downloaded if need be."""
+    path, expected = _fetch(record), record.weights.sha256
+    if expected and checksum(path) != expected:
+        fix = "Download it again." if record.weights.path else "Delete it to download it again."
+        raise CoverslipError(f"{path.resolve()}: is not the published {record.name}. {fix}")
+    return replace(record, weights=replace(record.weights, path=path, sha256=checksum(path)))
+
+
+def identified(record: AnyEncoder) -> AnyEncoder:
+    """The record with every checksum known. Stored features can then be looked up."""
+    record = record if record.weights.sha256 else with_file(record)
+    if isinstance(record, SlideEncoder) and not record.tiles.weights.sha256:
+        return replace(record, tiles=with_file(record.tiles))
+    return record
+
+
+def _in_folder(record: Record, folder: Path, alone: bool) -> Path | None:
+    if folder.is_file():
+        return folder if alone else None
+    own = {record.name, *(repository.rpartition("/")[2] for repository, _ in record.weights.hub)}
+    homes = sorted(p for p in folder.iterdir() if p.name.casefold() in map(str.casefold, own))
+    names = record.weights.file_names
+    # Many models share a file name and a shape, and would load each other's weights.
+    generic = () if alone else ("model.safetensors", "pytorch_model.bin")
+    files = [home / name for home in homes for name in names]
+    files += [folder / name for name in names if name not in generic]
+    return next((file for file in files if file.is_file()), None)
+
+
+def look_in(folder: Path | None, records: list[AnyEncoder]) -> list[AnyEncoder]:
+    """Point the records at the files that `folder` holds. The others stay on the hub."""
+    parts = parts_of(records)
+    if not folder or not parts:
+        return records
+    if not folder.exists():
+        raise CoverslipError(f"{folder}: no such file or folder. Check --weights.")
+    alone = len(parts if folder.is_file() else records) == 1
+    files = {part.name: _in_folder(part, folder, alone) for part in parts}
+    if not any(files.values()):
+        wanted = some(f"{part.name}/{part.weights.file_names[0]}" for part in parts)
+        raise CoverslipError(f"{folder}: holds no such weights. --weights needs {wanted} in it.")
+
+    def pointed(record: Kind) -> Kind:
+        path = files.get(record.name) or record.weights.path
+        return replace(record, weights=replace(record.weights, path=path))
+
+    return [
+        pointed(replace(r, tiles=pointed(r.tiles))) if isinstance(r, SlideEncoder) else pointed(r)
+        for r in records
+    ]
+
+
+def download_encoder(name: str, weights: str | Path | None = None) -> Path:
+    """Fetch an encoder's weights into the hub's cache, or the folder `weights`, for offline use."""
+    record = find_encoder(name)
+    parts = parts_of([record])
+    if not parts and (weights or not record.weights.path):
+        raise CoverslipError(f"{name}: is not in the catalogue. Copy its own folder instead.")
+    paths = [_fetch(with_file(part)) for part in parts] or [_fetch(record)]
+    for place, part in enumerate(parts if weights else ()):
+        copy = Path(weights or "").expanduser() / file_name(part.name) / paths[place].name
+        if copy.exists() and checksum(copy) != checksum(paths[place]):
+            raise CoverslipError(f"{copy}: holds other weights. Move it, or choose another folder.")
+        with atomic(copy) as partial:
+            shutil.copyfile(paths[place], partial)
+        paths[place] = copy
+    return paths[0]

@@ -50,8 +50,7 @@ def count_tiles(
         return TileCounts(sizes, set(samples))
 
     def area(sample: str) -> float:
-        facts = survey.slides[sample]
-        return facts.width * facts.height * facts.scale.mpp**2
+        return survey.slides[sample].area_um2
 
     def look(job: SlideJob) -> tuple[list[int], Preview]:
         plan = plan_slide(replace(job, calibrate=None))
@@ -90,9 +89,14 @@ def _cpu_flops() -> float:
 def embedding_cost(counts: TileCounts, recipes: list[Recipe]) -> tuple[float, float]:
     """Seconds on this machine's CPU in float32, and bytes in the store, if it is empty."""
     flop = size = 0.0
+    counted = set()
     for place, recipe in enumerate(recipes):
         tiles = sum(own[place] for own in counts.by_sample.values())
-        flop += tiles * recipe.encoder.gflop * 1e9
-        size += tiles * (4 * recipe.encoder.width + 16)
-        size += len(counts.by_sample) * _PREVIEW_BYTES * bool(recipe.tiling)
+        if recipe.slide_encoder:
+            flop += tiles * recipe.slide_encoder.gflop * 1e9
+        if (recipe.encoder.name, recipe.tiling) not in counted:
+            counted.add((recipe.encoder.name, recipe.tiling))
+            flop += tiles * recipe.encoder.gflop * 1e9
+            size += tiles * (4 * recipe.encoder.width + 16)
+            size += len(counts.by_sample) * _PREVIEW_BYTES * bool(recipe.tiling)
     return flop and flop / (_SHARE_OF_PEAK * _cpu_flops()), size

@@ -6,6 +6,7 @@ from coverslip.features.embed_patches import embed_patches
 from coverslip.features.embed_slides import embed_slides
 from coverslip.features.feature_set import FeatureSet
 from coverslip.features.recipe import Recipe
+from coverslip.features.slide_vectors import embed_whole_slides
 from coverslip.features.survey import Survey
 from coverslip.ledger import Ledger
 from coverslip.settings import Settings
@@ -27,7 +28,15 @@ def obtain_features(
         return [survey.features]
     sweep(settings.store_folder)
     embed = embed_slides if survey.source.kind == "slides" else embed_patches
-    feature_sets = embed(survey, sorted(samples), recipes, settings, ledger)
+    of_tiles = {recipe.of_tiles.key: recipe.of_tiles for recipe in recipes}
+    embedded = embed(survey, sorted(samples), list(of_tiles.values()), settings, ledger)
+    by_key = dict(zip(of_tiles, embedded, strict=True))
+    feature_sets = [
+        embed_whole_slides(by_key[recipe.of_tiles.key], recipe, settings, ledger)
+        if recipe.slide_encoder
+        else by_key[recipe.key]
+        for recipe in recipes
+    ]
     if not all(features.samples for features in feature_sets):
         raise ledger.nothing_left()
     return feature_sets

@@ -1,7 +1,6 @@
 """Patches to shards of features, doing only what is missing or stale."""
 
 import logging
-import time
 from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
@@ -81,7 +80,7 @@ def _embed(
         log.info("Reusing the stored features of %s.", count(reused, "patch"))
     if lacking:
         needed = [recipe for recipe in recipes if len(shelves[recipe.key].vectors) < len(samples)]
-        with encoding(needed, settings, len(lacking)) as job:
+        with encoding(needed, settings, len(lacking), len(lacking)) as job:
             job.progress.expect(len(lacking), len(lacking))
             for sample, vectors in _encode(lacking, survey, job, ledger):
                 job.progress.advance(1)
@@ -100,29 +99,28 @@ def _encode(
 ) -> Iterator[Encoded]:
     shared = next(iter(lacking.values()))[0]
 
-    def work(batch: list[str]) -> tuple[list[Encoded], list[str], float]:
+    def work(batch: list[str]) -> tuple[list[Encoded], list[str]]:
         results: list[Encoded] = []
-        images, started = {}, time.perf_counter()
+        images = {}
         for sample in batch:
             try:
                 path = survey.source.samples[sample].path
-                images[sample] = read_patch(path, icc=shared.reading.icc)
+                with job.spent.on("reading"), job.spent.on("disk", idle_only=True):
+                    images[sample] = read_patch(path, icc=shared.reading.icc)
             except FileError as error:
                 results.append((sample, error))
-        reading_s = time.perf_counter() - started
         maps = {name: shared.stain.fit(image) for name, image in images.items() if shared.stain}
         for (_, recipes), alike in groupby(images, lambda s: (images[s].shape, lacking[s])):
             names = list(alike)
             pixels = np.stack([images[name] for name in names])
             features = job.encode(pixels, recipes, list(map(maps.get, names)))
             results += [(n, {k: f[i] for k, f in features.items()}) for i, n in enumerate(names)]
-        return results, [name for name, own in maps.items() if own is None], reading_s
+        return results, [name for name, own in maps.items() if own is None]
 
     names, plain = list(lacking), []
     batches = (names[i : i + job.batch_size] for i in range(0, len(names), job.batch_size))
-    for results, unmeasured, reading_s in ordered_map(work, batches, job.workers):
+    for results, unmeasured in ordered_map(work, batches, job.workers):
         yield from results
         plain += unmeasured
-        job.reading_s += reading_s
     if plain:
         ledger.say(f"Too little stain to measure, so not normalised: {some(plain)}.")

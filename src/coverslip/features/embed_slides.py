@@ -35,6 +35,8 @@ from coverslip.stream.tiles import Failure, SlideStream, stream_slides
 
 log = logging.getLogger("coverslip")
 
+_USUAL_TISSUE = 0.25  # of a slide's area
+
 Vectors = dict[str, np.ndarray]
 
 
@@ -100,7 +102,11 @@ def embed_slides(
         log.info("Reusing the stored features of %s.", count(reused, "slide"))
     if waiting:
         needed = [shelf.recipe for shelf in shelves if len(shelf.ready) < len(samples)]
-        with encoding(needed, settings, len(waiting)) as job:
+        area_um2 = sum(facts[sample].area_um2 for sample in waiting)
+        tiles = (
+            _USUAL_TISSUE * area_um2 / max(s.tiling.tile_px * s.tiling.mpp for s in shelves) ** 2
+        )
+        with encoding(needed, settings, len(waiting), tiles) as job:
             while waiting := _Pass(shelves, survey, store, job).run(waiting, ledger):
                 ledger.say("Waiting for slides that another job is embedding.")
                 time.sleep(0.5)
@@ -177,15 +183,18 @@ class _Pass:
                     append_rows(files[key], "features", features)
                     append_rows(files[key], "coords", batch.coords)
                 job.progress.advance(len(batch.coords) + batch.dropped.total())
-                job.reading_s += batch.reading_s
+            for name, seconds in plan.cutter.spent.seconds.items():
+                job.spent.add(name, seconds)
             for shelf in shelves:
                 file, grid = files[shelf.recipe.key], plan.grids[shelf.tiling]
                 write_preview(file, stream.preview(shelf.tiling))
                 base = plan.cutter.slide.levels[0]
+                side_um = grid.span0_px * plan.job.mpp
                 file.attrs.update(
                     key=shelf.keys[sample],
+                    field_of_view_um=side_um * shelf.recipe.encoder.seen_share,
                     tile_px=grid.tile_px,
-                    mpp=grid.span0_px * plan.job.mpp / grid.tile_px,
+                    mpp=side_um / grid.tile_px,
                     tile_px_level0=round(grid.span0_px),
                     slide_mpp=plan.job.mpp,
                     slide_size_px=(base.width, base.height),

@@ -1,34 +1,39 @@
 """The encoders of one embedding job, loaded only if there is work for them."""
 
 import logging
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
 
-from coverslip.encoders.tile_encoder import TileEncoder, to_device
+from coverslip.encoders.tile_encoder import TileEncoder
 from coverslip.errors import count
 from coverslip.features.recipe import Recipe
-from coverslip.progress import Progress
-from coverslip.runtime.device import choose_device, torch_threads
-from coverslip.runtime.forward import batch_size
+from coverslip.progress import Progress, Stopwatch
+from coverslip.runtime.device import choose_device, own_stream, to_device, torch_threads
+from coverslip.runtime.tuning import batch_size
 from coverslip.settings import Settings
 from coverslip.threads import available_cores
 
 log = logging.getLogger("coverslip")
 
+_REMEDIES = {
+    "disk": "The bottleneck is the disk: copy the slides to a local one, or raise --workers.",
+    "decode": "The bottleneck is decoding: more cores would help.",
+    "encoder": "The bottleneck is the encoder.",
+}
+
 
 class Encoding:
-    def __init__(self, recipes: list[Recipe], settings: Settings, files: int) -> None:
+    def __init__(self, recipes: list[Recipe], settings: Settings, files: int, tiles: float) -> None:
         self.device = choose_device(settings.device)
         self.workers = settings.workers or available_cores()
-        self.batch_size = batch_size(self.device)
+        tile_px = max((r.tiling or r.encoder).tile_px for r in recipes)
+        self.batch_size = batch_size(self.device, tile_px)
         self._encoders = {
-            recipe.key: TileEncoder(recipe.encoder, self.device) for recipe in recipes
+            r.key: TileEncoder(r.encoder, self.device, self.batch_size, tiles) for r in recipes
         }
-        self.progress = Progress(files)
-        self.reading_s = 0.0
+        self.progress, self.spent = Progress(files), Stopwatch()
 
     def precision(self, recipe: Recipe) -> str:
         return self._encoders[recipe.key].forward.precision
@@ -37,22 +42,33 @@ class Encoding:
         self, pixels: np.ndarray, recipes: list[Recipe], stain_maps: list[np.ndarray | None]
     ) -> dict[str, np.ndarray]:
         """Give one decoded batch to several encoders. The result is keyed by recipe."""
-        tiles, stain = to_device(pixels, self.device), recipes[0].stain
-        if stain and any(own is not None for own in stain_maps):
-            tiles = stain.apply(tiles, stain_maps)
-        return {recipe.key: self._encoders[recipe.key](tiles) for recipe in recipes}
+        with self.spent.on("encoder"), own_stream(self.device):
+            tiles, stain = to_device(pixels, self.device), recipes[0].stain
+            if stain and any(own is not None for own in stain_maps):
+                tiles = stain.apply(tiles, stain_maps)
+            return {recipe.key: self._encoders[recipe.key](tiles) for recipe in recipes}
+
+    def summary(self) -> str:
+        seconds = self.spent.seconds
+        parts = {"disk": seconds["disk"], "decode": seconds["reading"] - seconds["disk"]}
+        parts["encoder"] = seconds["encoder"]
+        total = sum(parts.values()) or 1
+        shares = ", ".join(f"{name} {max(own, 0) / total:.0%}" for name, own in parts.items())
+        return (
+            f"Embedded {count(self.progress.tiles_done, 'tile')} at {self.progress.rate:,.1f} "
+            f"tiles/s. The workers' time: {shares}. {_REMEDIES[max(parts, key=parts.__getitem__)]}"
+        )
 
 
 @contextmanager
-def encoding(recipes: list[Recipe], settings: Settings, files: int) -> Iterator[Encoding]:
-    job = Encoding(recipes, settings, files)
-    names = ", ".join(f"{recipe.encoder.name} ({job.precision(recipe)})" for recipe in recipes)
+def encoding(
+    recipes: list[Recipe], settings: Settings, files: int, tiles: float
+) -> Iterator[Encoding]:
+    """`tiles` is a rough count, which decides whether compiling would pay."""
+    job = Encoding(recipes, settings, files, tiles)
+    names = ", ".join(f"{recipe.name} ({job.precision(recipe)})" for recipe in recipes)
     log.info("Embedding %s with %s on %s.", count(files, "file"), names, job.device)
-    started = time.perf_counter()
     with torch_threads(1):  # each worker thread is its own stream
         yield job
-    reading = job.reading_s / job.workers / (time.perf_counter() - started)
-    log.info(
-        f"Embedded {count(job.progress.tiles_done, 'tile')} at {job.progress.rate:,.1f} tiles/s. "
-        f"Reading took {reading:.0%} of the workers' time."
-    )
+    if job.progress.tiles_done:
+        log.info("%s", job.summary())

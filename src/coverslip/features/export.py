@@ -95,9 +95,30 @@ def _anndata(name: str, stored: Features, coords: np.ndarray) -> Files:
     yield f"{name}.h5ad", to_anndata(stored.features, tiles, centres, facts)
 
 
-WRITERS: dict[str, Callable[[str, Features, np.ndarray], Files]] = {
+_WRITERS: dict[str, Callable[[str, Features, np.ndarray], Files]] = {
     "clam": _clam,
     "trident": _trident,
     "stamp": _stamp,
     "anndata": _anndata,
 }
+
+
+def _slide_vector(format: str, name: str, stored: Features) -> Files:
+    encoder = stored.attrs["encoder"]
+    if format == "stamp":
+        facts = {"encoder": encoder, "feat_type": "slide"}
+        yield f"{name}.h5", _hdf5({"feats": stored.features[0]}, {"/": facts})
+    elif format == "trident":
+        described = {"features": {"name": name, "encoder": encoder}}
+        yield (
+            f"slide_features_{encoder}/{name}.h5",
+            _hdf5({"features": stored.features[0]}, described),
+        )
+    else:
+        yield f"h5_files/{name}.h5", _hdf5({"features": stored.features}, {})
+
+
+def files_for(format: str, name: str, stored: Features) -> Files:
+    if stored.coords is None:
+        return _slide_vector(format, name, stored)
+    return _WRITERS[format](name, stored, stored.coords)

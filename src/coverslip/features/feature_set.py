@@ -19,6 +19,8 @@ class FeatureSet:
     vectors: dict[str, np.ndarray] = field(default_factory=dict)
     """Samples that are a single vector from a shared file."""
     read: Callable[[Path], Features] = read_features
+    tile_files: dict[str, Path] | None = None
+    """For a slide encoder: the files of the tiles behind its vectors."""
 
     def __post_init__(self) -> None:
         self._means: dict[str, tuple[np.ndarray, int]] = {}
@@ -31,6 +33,10 @@ class FeatureSet:
     @property
     def samples(self) -> set[str]:
         return {*self.files, *self.vectors}
+
+    @property
+    def preview_files(self) -> dict[str, Path]:
+        return self.tile_files or self.files
 
     def bag(self, sample: str) -> np.ndarray:
         """(tiles, width), in the stored precision."""

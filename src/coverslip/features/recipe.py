@@ -1,13 +1,14 @@
 """All that decides a sample's features, apart from the sample itself."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from coverslip.cohort.sources import Source
-from coverslip.encoders.record import Encoder
-from coverslip.encoders.registry import find_encoder, find_encoders
+from coverslip.encoders.record import AnyEncoder, Encoder, SlideEncoder, tile_encoder_of
+from coverslip.encoders.registry import find_encoders
+from coverslip.encoders.weights import identified, look_in, parts_of
 from coverslip.errors import CoverslipError
 from coverslip.ledger import Ledger
 from coverslip.settings import EmbedSettings
@@ -39,23 +40,39 @@ _IN_WORDS = {
     "stain": "stain normalisation",
 }
 _FOR_SLIDES = ("tile_px", "mpp", "tissue", "min_focus", "max_whitespace")
-_FOR_IMAGES = ("encoder", "icc", "stain", "stain_target")
+_FOR_IMAGES = ("encoder", "weights", "icc", "stain", "stain_target")
 
 
 @dataclass(frozen=True)
 class Recipe:
-    encoder: Encoder
+    record: AnyEncoder
     tiling: Tiling | None
     """None for patches, which are embedded whole."""
     reading: Reading
     stain: "Normaliser | None"
 
+    @property
+    def name(self) -> str:
+        return self.record.name
+
+    @property
+    def encoder(self) -> Encoder:
+        return tile_encoder_of(self.record)
+
+    @property
+    def slide_encoder(self) -> SlideEncoder | None:
+        return self.record if isinstance(self.record, SlideEncoder) else None
+
+    @cached_property
+    def of_tiles(self) -> "Recipe":
+        return replace(self, record=self.encoder)
+
     @cached_property
     def facts(self) -> dict[str, Any]:
         facts = {
-            "encoder": self.encoder.name,
-            "width": self.encoder.width,
-            "network": self.encoder.identity(),
+            "encoder": self.name,
+            "width": self.record.width,
+            "network": self.record.identity(),
             "input": "slides" if self.tiling else "patches",
             "icc": self.reading.icc,
             "stain": self.stain and asdict(self.stain),
@@ -65,11 +82,11 @@ class Recipe:
         return facts
 
     @classmethod
-    def from_facts(cls, facts: Mapping[str, Any]) -> "Recipe":
+    def from_facts(cls, facts: Mapping[str, Any], record: AnyEncoder) -> "Recipe":
         from coverslip.stain.normaliser import Normaliser
 
         return cls(
-            find_encoder(facts["encoder"]),
+            identified(record),
             Tiling(facts["tile_px"], facts["mpp"]) if facts["input"] == "slides" else None,
             Reading(**{f.name: facts[f.name] for f in fields(Reading) if f.name in facts}),
             Normaliser(**facts["stain"]) if facts["stain"] else None,
@@ -103,11 +120,38 @@ def _refuse_idle(source: Source, settings: EmbedSettings) -> None:
         raise CoverslipError("--stain-target needs --stain: reinhard, macenko or vahadane.")
 
 
-def choose_recipes(source: Source, settings: EmbedSettings, ledger: Ledger) -> list[Recipe]:
+def _tiling(record: AnyEncoder, settings: EmbedSettings, ledger: Ledger) -> Tiling:
+    encoder = tile_encoder_of(record)
+    tiling = Tiling(encoder.tile_px, encoder.mpp)
+    if record is encoder:
+        tiling = Tiling(settings.tile_px or tiling.tile_px, settings.mpp or tiling.mpp)
+    takes = "takes" if record is encoder else f"always takes {encoder.name}'s features of"
+    side_um = tiling.tile_px * tiling.mpp * encoder.seen_share
+    crop = f", and sees the central {side_um:g} µm of each" if encoder.resize_px else ""
+    ledger.rule(
+        f"{record.name} {takes} tiles of {tiling.tile_px} px at {tiling.mpp:g} µm/px{crop}."
+    )
+    return tiling
+
+
+def choose_recipes(
+    source: Source, settings: EmbedSettings, ledger: Ledger, *, fetch: bool = True
+) -> list[Recipe]:
+    """Without `fetch` no weights are touched, and the recipes' keys mean nothing."""
     _refuse_idle(source, settings)
     if source.kind == "features":
         return []
-    encoders, stain = find_encoders(settings.encoder), None
+    records, stain = look_in(settings.weights, find_encoders(settings.encoder)), None
+    for record in records:
+        if isinstance(record, SlideEncoder) and source.kind == "patches":
+            raise CoverslipError(
+                f"{source.path}: holds patches, and {record.name} takes whole slides. "
+                f"Pass --encoder {record.tiles.name}."
+            )
+        ledger.say(record.terms)
+    for part in parts_of(records) if settings.weights else ():
+        ledger.rule(f"The weights of {part.name} are from {part.weights.path or 'the hub'}.")
+    records = list(map(identified, records)) if fetch else records
     reading = Reading(**{field.name: getattr(settings, field.name) for field in fields(Reading)})
     if settings.stain != "none":
         from coverslip.stain.normaliser import Normaliser
@@ -119,10 +163,5 @@ def choose_recipes(source: Source, settings: EmbedSettings, ledger: Ledger) -> l
         )
     if source.kind == "patches":
         ledger.rule("Each patch is embedded whole.")
-        return [Recipe(encoder, None, reading, stain) for encoder in encoders]
-    recipes = []
-    for encoder in encoders:
-        tiling = Tiling(settings.tile_px or encoder.tile_px, settings.mpp or encoder.mpp)
-        ledger.rule(f"{encoder.name} takes tiles of {tiling.tile_px} px at {tiling.mpp:g} µm/px.")
-        recipes.append(Recipe(encoder, tiling, reading, stain))
-    return recipes
+        return [Recipe(record, None, reading, stain) for record in records]
+    return [Recipe(r, _tiling(r, settings, ledger), reading, stain) for r in records]

@@ -32,6 +32,10 @@ class SlideFacts:
     has_profile: bool
     regions: Regions
 
+    @property
+    def area_um2(self) -> float:
+        return self.width * self.height * self.scale.mpp**2
+
 
 @dataclass
 class Survey:

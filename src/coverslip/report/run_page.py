@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from coverslip.encoders.registry import ENCODERS
+from coverslip.encoders.catalogue import CATALOGUE
 from coverslip.explain.heatmaps import AttentionScale
 from coverslip.features.feature_set import FeatureSet
+from coverslip.features.recipe import Recipe
 from coverslip.ledger import Ledger
 from coverslip.report.figures import confusion_figure, mean_roc, roc_figure
 from coverslip.report.findings import Findings, pair_name
@@ -88,6 +89,7 @@ def write_run_page(
     title: str | None,
     all_findings: list[Findings],
     feature_sets: list[FeatureSet],
+    recipes: list[Recipe],
     masks: list[MaskCard],
     ledger: Ledger,
     versions: dict[str, str],
@@ -105,7 +107,7 @@ def write_run_page(
         masks=masks[:_MASKS_SHOWN],
         rules=ledger.rules,
         recipes=[features.recipe for features in feature_sets],
-        encoders=ENCODERS,
+        encoders=CATALOGUE | {recipe.name: recipe.record for recipe in recipes},
         models={v.final.card.model for f in all_findings for v in f.validations},
         versions=versions,
         defined=pd.notna,

@@ -1,9 +1,12 @@
-"""Choosing the device, and sharing the cores."""
+"""Choosing the device, getting work to it, and sharing the cores."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from coverslip.errors import CoverslipError
 
@@ -33,3 +36,47 @@ def torch_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+_THREAD = threading.local()
+
+
+def own_stream(device: torch.device) -> AbstractContextManager:
+    """Gives the calling thread a CUDA stream of its own, so its copies overlap the encoder."""
+    if device.type != "cuda":
+        return nullcontext()
+    if getattr(_THREAD, "device", None) != device:
+        _THREAD.device, _THREAD.stream = device, torch.cuda.Stream(device)
+    return torch.cuda.stream(_THREAD.stream)
+
+
+def to_device(pixels: np.ndarray, device: torch.device) -> Tensor:
+    """(tiles, height, width, 3) uint8 to (tiles, 3, height, width) uint8, channels last."""
+    tiles = torch.from_numpy(pixels)
+    if device.type == "cuda":
+        tiles = tiles.pin_memory().to(device, non_blocking=True)
+    return tiles.to(device).permute(0, 3, 1, 2)
+
+
+class Queue:
+    """Runs the steps of several threads on one device: side by side on a CPU, else in turn."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._turn: AbstractContextManager = (
+            nullcontext() if device.type == "cpu" else threading.Lock()
+        )
+        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+
+    def run(self, step: Callable[[], Tensor]) -> np.ndarray:
+        if self._stream is None:
+            with self._turn:
+                return step().cpu().numpy()
+        # The lock covers only the queueing, so the next batch is waiting when this one ends.
+        with self._turn:
+            self._stream.wait_stream(torch.cuda.current_stream(self._device))
+            with torch.cuda.stream(self._stream):
+                output = step()
+            done = self._stream.record_event(torch.cuda.Event(blocking=True))
+        done.synchronize()
+        return output.cpu().numpy()

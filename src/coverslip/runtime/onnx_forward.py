@@ -3,31 +3,33 @@
 import logging
 import os
 import warnings
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from coverslip.errors import CoverslipError
+from coverslip.runtime.device import to_device
+from coverslip.runtime.network import Network, agree, cache_folder, probe_tiles
 from coverslip.store.atomic import write_file
 
 log = logging.getLogger("coverslip")
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "coverslip"
+class NotExportable(Exception):
+    pass
 
 
-def _export(module: nn.Module, input_px: int) -> bytes:
+def _export(module: nn.Module, images: Tensor) -> bytes:
     log.info("Preparing the encoder for this processor. This happens once.")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             module,
-            (torch.zeros(2, 3, input_px, input_px),),
+            (images,),
             input_names=["images"],
             dynamic_shapes=({0: torch.export.Dim("tiles")},),
             verbose=False,
@@ -36,28 +38,35 @@ def _export(module: nn.Module, input_px: int) -> bytes:
     return program.model_proto.SerializeToString()
 
 
+def _session(graph: Path | bytes) -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # each calling thread is its own stream
+    options.log_severity_level = 4
+    return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+
+
 class OnnxForward:
     precision = "float32"
 
-    def __init__(self, build: Callable[[], nn.Module], key: str, input_px: int) -> None:
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1  # each calling thread is its own stream
-        options.log_severity_level = 4
-
-        def load(graph: Path | bytes) -> onnxruntime.InferenceSession:
-            return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
-
-        path = cache_folder() / f"{key}.onnx"
+    def __init__(self, network: Network) -> None:
+        self._prepare, path = network.prepare, cache_folder() / f"{network.key}.onnx"
+        with suppress(Exception):  # missing, damaged or too new: its errors share no narrower base
+            self._session = _session(path)
+            return
+        module, tiles = network.build(), to_device(probe_tiles(), torch.device("cpu"))
+        images = network.prepare(tiles).contiguous()
         try:
-            self._session = load(path)
-        except Exception:  # missing, damaged or too new: its errors share no narrower base
-            graph = _export(build(), input_px)
-            self._session = load(graph)
-            with suppress(CoverslipError):  # a read-only home costs only time
-                write_file(path, graph)
+            self._session = _session(graph := _export(module, images[:2]))
+            faithful = agree(self(tiles), module(images), 0.99999)
+        except Exception as error:  # a network of the user's may use what ONNX lacks
+            raise NotExportable from error
+        if not faithful:
+            raise NotExportable
+        with suppress(CoverslipError):  # a read-only home costs only time
+            write_file(path, graph)
 
-    def __call__(self, images: Tensor) -> np.ndarray:
-        return self._session.run(None, {"images": images.contiguous().numpy()})[0]
+    def __call__(self, tiles: Tensor) -> np.ndarray:
+        return self._session.run(None, {"images": self._prepare(tiles).contiguous().numpy()})[0]

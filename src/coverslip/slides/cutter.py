@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import cv2
 import numpy as np
 
+from coverslip.progress import Stopwatch
 from coverslip.slides.grid import Grid
 from coverslip.slides.slide import Box, DamagedChunk, Slide
 
@@ -30,7 +31,7 @@ class Cutter:
     """
 
     def __init__(self, slide: Slide, grids: Sequence[Grid]) -> None:
-        self.slide = slide
+        self.slide, self.spent = slide, Stopwatch()
         self._lock = threading.Lock()
         self._live: dict[ChunkKey, _Chunk] = {}
         self._uses: dict[tuple[int, int], np.ndarray] = {}
@@ -112,7 +113,8 @@ class Cutter:
         with chunk.lock:
             if not chunk.decoded:
                 try:
-                    chunk.pixels = self.slide.read_chunk(*key)
+                    with self.spent.on("disk", idle_only=True):
+                        chunk.pixels = self.slide.read_chunk(*key)
                 except DamagedChunk:
                     chunk.damaged = True
                 chunk.decoded = True

@@ -56,7 +56,7 @@ class Normaliser:
         affine = np.stack([np.eye(3, 4) if own is None else own for own in maps])
         weights = torch.tensor(affine, dtype=torch.float32, device=device)
         result = torch.empty_like(tiles)
-        step = 1 if device.type == "cpu" else len(tiles)  # one tile stays in a core's cache
+        step = 1 if device.type == "cpu" else 16  # one tile stays in a core's cache
         for start in range(0, len(tiles), step):
             rgb, own = (
                 tiles[start : start + step].flatten(2).contiguous(),

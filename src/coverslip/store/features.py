@@ -26,6 +26,11 @@ class Features:
     """(tiles, 2): x and y of each tile's top-left corner, in level-0 pixels."""
     attrs: dict[str, Any]
 
+    @property
+    def span0_px(self) -> float:
+        """A tile's side in level-0 pixels, not rounded."""
+        return self.attrs["tile_px"] * self.attrs["mpp"] / self.attrs["slide_mpp"]
+
 
 def is_ours(file: h5py.File) -> bool:
     return "format_version" in file.attrs and "recipe" in file.attrs

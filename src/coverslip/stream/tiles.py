@@ -1,6 +1,5 @@
 """One bounded stream across slides: finding tissue, decoding and the consumer's work overlap."""
 
-import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -35,7 +34,6 @@ class Batch(Generic[Output]):
     output: Output | None
     """What the consumer made of the pixels. None when every tile was dropped."""
     dropped: Counter[str]
-    reading_s: float
 
 
 @dataclass(frozen=True)
@@ -117,14 +115,14 @@ def stream_slides(
     def work(task: Plan | Failure | tuple[Plan, Tiling, Grid] | None) -> Any:
         if not isinstance(task, tuple):
             return task
-        (plan, tiling, _), started = task, time.perf_counter()
-        read = attempt(plan.job, lambda _: _good_tiles(*task))
+        plan, tiling, _ = task
+        with plan.cutter.spent.on("reading"):
+            read = attempt(plan.job, lambda _: _good_tiles(*task))
         if isinstance(read, Failure):
             return read
         (pixels, coords), dropped = read
-        reading_s = time.perf_counter() - started
         output = consume(plan, tiling, pixels) if len(pixels) else None
-        return Batch(tiling, coords, output, dropped, reading_s)
+        return Batch(tiling, coords, output, dropped)
 
     results = ordered_map(work, tasks(), workers, ahead=2 * workers + 2)
     for start in results:

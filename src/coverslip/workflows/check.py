@@ -12,6 +12,7 @@ from coverslip.cohort.link import Cohort
 from coverslip.cohort.survival import read_survival
 from coverslip.cohort.targets import describe
 from coverslip.encoders.registry import RECOMMENDED
+from coverslip.encoders.weights import require_access
 from coverslip.errors import CoverslipError, count, some
 from coverslip.features.cost import TileCounts, count_tiles, embedding_cost
 from coverslip.features.recipe import Recipe, choose_recipes
@@ -50,7 +51,7 @@ def check(source: Paths = None, table: Tables = None, **options: Any) -> CheckRe
     )
     if inputs.source.kind != "features" and not settings.encoder:
         settings = settings.model_copy(update={"encoder": [RECOMMENDED[0]]})
-    recipes = choose_recipes(inputs.source, settings, ledger)
+    recipes = choose_recipes(inputs.source, settings, ledger, fetch=False)
     usable = inputs.survey(inputs.samples, recipes, settings, ledger)
     cohort = inputs.cohort and inputs.cohort.keep(set(usable.contents))
     cohort = cohort and drop_duplicates(cohort, usable.contents, ledger)
@@ -65,6 +66,10 @@ def check(source: Paths = None, table: Tables = None, **options: Any) -> CheckRe
     if not cohort:
         _note_copies(usable, ledger)
     classes, survival, problems = _labels(cohort, settings, ledger)
+    try:
+        require_access([recipe.record for recipe in recipes if request.settings.encoder])
+    except CoverslipError as error:
+        problems.append(str(error))
     if not counts.by_sample:
         problems = [str(ledger.nothing_left())]
     _note_cost(counts, recipes, ledger)
@@ -119,7 +124,7 @@ def _note_cost(counts: TileCounts, recipes: list[Recipe], ledger: Ledger) -> Non
     if recipes:
         seconds, size = embedding_cost(counts, recipes)
         ledger.rule(
-            f"Embedding all with {some(recipe.encoder.name for recipe in recipes)} takes about "
+            f"Embedding all with {some(recipe.name for recipe in recipes)} takes about "
             f"{timedelta(seconds=round(seconds))} on this machine's CPU, and {size / 1e6:,.0f} MB.",
             quietly=True,
         )

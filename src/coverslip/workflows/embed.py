@@ -35,10 +35,10 @@ def embed(source: Paths = None, table: Tables = None, **options: Any) -> EmbedRe
     with out.listing_exclusions(ledger):
         usable = inputs.survey(inputs.samples, recipes, settings, ledger)
         feature_sets = obtain_features(usable, usable.contents, recipes, settings, ledger)
-    write_contact_sheet(mask_cards(feature_sets[0].files, usable.rejected), out)
+    write_contact_sheet(mask_cards(feature_sets[0].preview_files, usable.rejected), out)
     out.finish({"rules": ledger.rules})
     return EmbedResult(
         excluded=ledger.excluded(),
-        folders={r.encoder.name: settings.store_folder / folder_name(r.facts) for r in recipes},
+        folders={r.name: settings.store_folder / folder_name(r.facts) for r in recipes},
         samples=sorted(set.intersection(*(features.samples for features in feature_sets))),
     )

@@ -9,7 +9,7 @@ import numpy as np
 
 from coverslip.cohort.sources import Sample, find_samples
 from coverslip.errors import CoverslipError, FileError
-from coverslip.features.export import WRITERS, to_anndata
+from coverslip.features.export import files_for, to_anndata
 from coverslip.features.files import open_feature_files, read_feature_file
 from coverslip.features.recipe import folder_name
 from coverslip.ledger import Ledger, Result
@@ -36,17 +36,18 @@ def export(source: str | Path | None = None, **options: Any) -> ExportResult:
         for folder, samples in by_recipe.items():
             # A store's own folder is no part of a sample's name.
             named = {sample.id.removeprefix(f"{folder}/"): sample for sample in samples}
-            if samples[0].shard_row:
-                out.write(f"{folder}/patches.h5ad", _patches(named, settings.format, ledger))
+            of_slides = "tiles" in stored_attributes(samples[0].path)
+            if samples[0].shard_row or (of_slides and settings.format == "anndata"):
+                table = _one_table(named, settings.format, ledger)
+                out.write(f"{folder}/{'slides' if of_slides else 'patches'}.h5ad", table)
                 continue
             # These tools look a slide up by its bare name.
             bare = Counter(name.rpartition("/")[2] for name in named)
             for name, sample in named.items():
                 short = name.rpartition("/")[2]
                 stored = read_feature_file(sample.path)
-                assert stored.coords is not None
                 flat = short if bare[short] == 1 else file_name(name)
-                for path, content in WRITERS[settings.format](flat, stored, stored.coords):
+                for path, content in files_for(settings.format, flat, stored):
                     out.write(f"{folder}/{path}", content)
     out.finish({"format": settings.format})
     return ExportResult(excluded=ledger.excluded(), folders=[out.path / f for f in by_recipe])
@@ -66,10 +67,10 @@ def _by_recipe(samples: list[Sample], ledger: Ledger) -> dict[str, list[Sample]]
     return groups
 
 
-def _patches(named: dict[str, Sample], format: str, ledger: Ledger) -> bytes:
+def _one_table(named: dict[str, Sample], format: str, ledger: Ledger) -> bytes:
     if format != "anndata":
         raise CoverslipError(f"{format} takes tiles of slides. For patches, use --format anndata.")
     features, _ = open_feature_files(named.values(), ledger)
-    names = [name for name, sample in named.items() if sample.id in features.vectors]
-    vectors = np.stack([features.vectors[named[name].id] for name in names])
+    names = [name for name, sample in named.items() if sample.id in features.samples]
+    vectors = np.stack([features.bag(named[name].id)[0] for name in names])
     return to_anndata(vectors, names, None, {"encoder": features.name})

@@ -1,6 +1,6 @@
 """`coverslip predict`: a run's model on new samples, with the run's own preprocessing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,9 @@ import pandas as pd
 from coverslip.cohort.sources import Source
 from coverslip.cohort.targets import make_units
 from coverslip.cohort.tcga import tcga_patient
+from coverslip.encoders.record import AnyEncoder
+from coverslip.encoders.registry import FOLDER, find_encoder
+from coverslip.encoders.weights import look_in
 from coverslip.errors import CoverslipError, some
 from coverslip.features.embed import obtain_features
 from coverslip.features.recipe import Recipe, differences
@@ -42,7 +45,8 @@ def predict(
     wants_patients = pooled or bool(settings.patient)
     inputs = gather(request, ledger, wants_images=from_images, needs_patients=wants_patients)
     found, images = inputs.source, inputs.source.kind != "features"
-    recipes = list({p.card.encoder: _recipe(p.card, found) for p in predictors if images}.values())
+    cards = {predictor.card.encoder: predictor.card for predictor in predictors if images}
+    recipes = [_recipe(card, found, settings) for card in cards.values()]
 
     tables = []
     with out.listing_exclusions(ledger):
@@ -58,7 +62,7 @@ def predict(
             tables.append(predictor.rows(units.assign(label=None), prediction, "new"))
     predictions = pd.concat(tables, ignore_index=True)
     out.write("predictions.csv", predictions)
-    write_contact_sheet(mask_cards(sets[0].files, usable.rejected), out)
+    write_contact_sheet(mask_cards(sets[0].preview_files, usable.rejected), out)
     out.finish({"rules": ledger.rules})
     return PredictResult(excluded=ledger.excluded(), out=out.path, predictions=predictions)
 
@@ -93,15 +97,37 @@ def _best_predictors(settings: PredictSettings) -> list[Predictor]:
     return [best[target] for target in sorted(best)]
 
 
-def _recipe(card: Card, source: Source) -> Recipe:
+def _encoder(name: str, settings: PredictSettings) -> AnyEncoder:
+    places = (read_manifest(settings.run) or {})["summary"].get("weights", {})
+    folder = settings.weights or (Path(places[name]) if name in places else None)
+    if not name.startswith(FOLDER):
+        return look_in(
+            folder if settings.weights or _exists(folder) else None, [find_encoder(name)]
+        )[0]
+    if not _exists(folder):
+        raise CoverslipError(
+            f"{folder}: the run's encoder is not here. Give its folder as --weights."
+        )
+    return replace(find_encoder(str(folder)), name=name)
+
+
+def _exists(folder: Path | None) -> bool:
+    return bool(folder and folder.exists())
+
+
+def _recipe(card: Card, source: Source, settings: PredictSettings) -> Recipe:
     trained_on = card.recipe.get("input", "another tool's features")
     if trained_on != source.kind:
         raise CoverslipError(
             f"{source.path}: holds {source.kind}, but the model was trained on {trained_on}. "
             f"Give it {trained_on} too."
         )
-    recipe = Recipe.from_facts(card.recipe)
-    _require_same(card, recipe.facts, source)
+    recipe = Recipe.from_facts(card.recipe, _encoder(card.encoder, settings))
+    if differences(recipe.facts, card.recipe):
+        raise CoverslipError(
+            f"{recipe.record.weights.path or card.encoder}: is not the {card.encoder} that the run "
+            "used. Give the same weights, with --weights."
+        )
     return recipe
 
 

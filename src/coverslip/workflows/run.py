@@ -30,7 +30,14 @@ from coverslip.settings import Study
 from coverslip.store.folder import OutputFolder
 from coverslip.threads import available_cores
 from coverslip.workflows.inputs import Paths, Request, Tables, frame_name, gather, parse_request
-from coverslip.workflows.study import Task, make_tasks, study_file, versions
+from coverslip.workflows.study import (
+    Task,
+    encoder_name,
+    make_tasks,
+    study_file,
+    versions,
+    weights_places,
+)
 
 log = logging.getLogger("coverslip")
 
@@ -79,10 +86,10 @@ def run(source: Paths = None, table: Tables = None, **options: Any) -> RunResult
 
     _write_study(request, cohort, tasks, recipes, models, out)
     _explain(findings, feature_sets, inputs.source, out)
-    masks = mask_cards(feature_sets[0].files, usable.rejected)
+    masks = mask_cards(feature_sets[0].preview_files, usable.rejected)
     write_contact_sheet(masks, out)
-    write_run_page(study.title, findings, feature_sets, masks, ledger, versions(), out)
-    return _publish(findings, ledger, out)
+    write_run_page(study.title, findings, feature_sets, recipes, masks, ledger, versions(), out)
+    return _publish(findings, weights_places(study, recipes), ledger, out)
 
 
 def _write_study(
@@ -100,6 +107,8 @@ def _write_study(
     resolved["id"] = cohort.id_column
     if len(tables) == 1:  # joined tables may each call the patient something else
         resolved["patient"] = cohort.patient_column
+    if recipes:
+        resolved["encoder"] = [encoder_name(recipe) for recipe in recipes]
     tilings = {recipe.tiling for recipe in recipes}
     if len(tilings) == 1 and (tiling := tilings.pop()):
         resolved |= tiling._asdict()
@@ -158,7 +167,9 @@ def _explain(
             found.examples[pair_name(validation)] = examples
 
 
-def _publish(findings: list[Findings], ledger: Ledger, out: OutputFolder) -> RunResult:
+def _publish(
+    findings: list[Findings], places: dict[str, str], ledger: Ledger, out: OutputFolder
+) -> RunResult:
     validations = [validation for found in findings for validation in found.validations]
     patients = pd.concat([patient_table(f.target, f.validations) for f in findings], axis=1)
     tables = {
@@ -171,7 +182,8 @@ def _publish(findings: list[Findings], ledger: Ledger, out: OutputFolder) -> Run
     for validation in validations:
         validation.final.save(out)
     ranked = sorted(validations, key=lambda validation: -validation.scores["cv"].auroc)
-    out.finish({"rules": ledger.rules, "models": [v.final.card.folder for v in ranked]})
+    models = [validation.final.card.folder for validation in ranked]
+    out.finish({"rules": ledger.rules, "models": models, "weights": places})
     return RunResult(
         excluded=ledger.excluded(),
         out=out.path,

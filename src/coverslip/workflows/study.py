@@ -8,6 +8,9 @@ import tomli_w
 
 from coverslip.cohort.link import Cohort
 from coverslip.cohort.targets import Target, make_target, require_positive
+from coverslip.encoders.registry import FOLDER
+from coverslip.encoders.weights import parts_of
+from coverslip.features.recipe import Recipe
 from coverslip.learn.splits import Splits, make_splits
 from coverslip.ledger import Ledger
 from coverslip.settings import PATH_SETTINGS, Study
@@ -39,6 +42,22 @@ def make_targets(cohort: Cohort, study: Study, ledger: Ledger) -> list[Target]:
 def make_tasks(cohort: Cohort, study: Study, ledger: Ledger) -> list[Task]:
     targets = make_targets(cohort, study, ledger)
     return [(target, make_splits(target, study.folds, study.seed)) for target in targets]
+
+
+def encoder_name(recipe: Recipe) -> str:
+    """What --encoder takes for it, from any working folder."""
+    path = recipe.record.weights.path
+    return str(path.parent) if path and recipe.name.startswith(FOLDER) else recipe.name
+
+
+def weights_places(study: Study, recipes: list[Recipe]) -> dict[str, str]:
+    """By encoder, the user's folder in which `predict` looks for its weights."""
+    places = {r.name: encoder_name(r) for r in recipes if r.name.startswith(FOLDER)}
+    for recipe in recipes if study.weights else ():
+        paths = [part.weights.path for part in parts_of([recipe.record])]
+        if any(path and study.weights and path.is_relative_to(study.weights) for path in paths):
+            places[recipe.name] = str(study.weights)
+    return places
 
 
 def versions() -> dict[str, str]:
