@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint benchmark
+.PHONY: install demo test lint benchmark benchmark-gpu
 
 install: .venv/installed
 
@@ -31,3 +31,7 @@ benchmark: install .peers/installed
 	$(BIN)/python benchmarks/embedding.py
 	$(BIN)/python benchmarks/masks.py
 	$(BIN)/python benchmarks/commands.py
+	$(BIN)/python benchmarks/slide_encoders.py
+
+benchmark-gpu: install
+	$(BIN)/python benchmarks/gpu.py

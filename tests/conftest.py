@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from builders import cli
+from hub import local_hub
 from hypothesis import settings
 
 from coverslip.workflows.demo import write_phantom_cohort
@@ -50,3 +51,10 @@ def browser():
         pytest.skip("no chromium on PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=found)
+
+
+@pytest.fixture
+def hub(tmp_path_factory, monkeypatch):
+    """An empty folder that stands for the model hub."""
+    with local_hub(tmp_path_factory.mktemp("hub"), monkeypatch) as folder:
+        yield folder

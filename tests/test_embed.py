@@ -111,7 +111,7 @@ def test_patches_of_any_size_share_shards_that_follow_their_changes(tmp_path, en
 
 
 def test_images_need_an_encoder(slides, tmp_path):
-    with pytest.raises(coverslip.CoverslipError, match=r"dinov2-small.*resnet50.*resnet18"):
+    with pytest.raises(coverslip.CoverslipError, match=r"dinov2-small.*resnet50.*h-optimus-0"):
         coverslip.embed(slides, out=tmp_path / "out")
     with pytest.raises(coverslip.CoverslipError, match="Did you mean 'resnet50'"):
         coverslip.embed(slides, out=tmp_path / "out", encoder="resnet-50")

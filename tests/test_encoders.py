@@ -1,3 +1,5 @@
+"""The encoders that run here with real weights."""
+
 import dataclasses
 
 import numpy as np
@@ -8,12 +10,14 @@ from builders import openslide_tiles, stained
 from PIL import Image
 
 import coverslip
-from coverslip.encoders.registry import ENCODERS
-from coverslip.encoders.tile_encoder import TileEncoder, prepare, to_device
-from coverslip.encoders.weights import load_network
-from coverslip.runtime import forward
-from coverslip.runtime.device import choose_device
+from coverslip.encoders.catalogue import CATALOGUE
+from coverslip.encoders.networks import load_network
+from coverslip.encoders.tile_encoder import TileEncoder, prepare
+from coverslip.runtime import tuning
+from coverslip.runtime.device import choose_device, to_device
+from coverslip.store.keys import key_of
 
+ENCODERS = {name: CATALOGUE[name] for name in ("resnet18", "resnet50", "dinov2-small")}
 CPU = torch.device("cpu")
 
 
@@ -49,7 +53,7 @@ def test_stored_features_are_the_stock_loaders_on_openslides_tiles(data, tmp_pat
 @pytest.mark.parametrize("name", ENCODERS)
 @pytest.mark.parametrize("bfloat16", [False, True])
 def test_both_cpu_paths_hold_on_pale_tiles(data, monkeypatch, name, bfloat16):
-    monkeypatch.setattr(forward, "cpu_has_bfloat16", lambda: bfloat16)
+    monkeypatch.setattr(tuning, "cpu_has_bfloat16", lambda: bfloat16)
     coords = np.array([[512, 768], [768, 0], [1536, 2048], [1024, 1024]])
     tiles = openslide_tiles(data / "slides/aperio/cmu_small_region.svs", coords, 256)
     encoder = TileEncoder(ENCODERS[name], CPU)
@@ -57,10 +61,12 @@ def test_both_cpu_paths_hold_on_pale_tiles(data, monkeypatch, name, bfloat16):
     assert lowest_cosine(encoder(to_device(tiles, CPU)), stock_features(name, tiles)) >= 0.998
 
 
-@pytest.mark.parametrize("name", ENCODERS)
-def test_records_state_the_true_size(name):
-    network = load_network(ENCODERS[name])
-    assert sum(p.numel() for p in network.parameters()) == ENCODERS[name].parameters
+def test_the_identities_under_which_features_are_stored_stay_the_same():
+    assert [key_of(record.identity())[:8] for record in ENCODERS.values()] == [
+        "342c02e9",
+        "89002e06",
+        "f9a34683",
+    ]
 
 
 @pytest.mark.parametrize("shape", [(256, 256), (50, 50), (300, 500)])
@@ -71,29 +77,13 @@ def test_the_whole_tile_is_resized_as_pil_does(shape):
     assert np.abs(restored - Image.fromarray(tile).resize((224, 224), Image.BICUBIC)).max() < 2.1
 
 
-def test_overflow_in_half_precision_is_retried_in_float32():
-    def build():
-        layer = torch.nn.Conv2d(3, 2, 4, bias=False)
-        torch.nn.init.constant_(layer.weight, 1e4)
-        return torch.nn.Sequential(layer, torch.nn.Flatten())
-
-    half = forward.TorchForward(forward.Network(build, "", 4, ()), CPU, torch.float16)
-    assert half(torch.ones(1, 3, 4, 4)).tolist() == [[480_000, 480_000]]
-
-
 def test_other_weights_than_the_published_are_refused():
+    record = ENCODERS["resnet18"]
+    weights = dataclasses.replace(record.weights, sha256="0" * 64)
     with pytest.raises(coverslip.CoverslipError, match="not the published resnet18"):
-        load_network(dataclasses.replace(ENCODERS["resnet18"], weights_sha256="0" * 64))
+        load_network(dataclasses.replace(record, weights=weights))
 
 
 def test_a_missing_device_is_refused():
     with pytest.raises(coverslip.CoverslipError, match=r"cuda:99.*cpu"):
         choose_device("cuda:99")
-
-
-@pytest.mark.skipif(choose_device().type == "cpu", reason="no accelerator")
-@pytest.mark.parametrize("name", ENCODERS)
-def test_an_accelerator_agrees_with_float32(name):
-    tiles, device = np.stack([stained(256, 256, seed) for seed in range(4)]), choose_device()
-    features = TileEncoder(ENCODERS[name], device)(to_device(tiles, device))
-    assert lowest_cosine(features, stock_features(name, tiles)) >= 0.998

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import torch
 
+from coverslip.encoders.networks import load_network
 from coverslip.encoders.registry import find_encoder
 from coverslip.encoders.tile_encoder import TileEncoder
-from coverslip.encoders.weights import load_network
 from coverslip.runtime.device import cpu_has_bfloat16
 from coverslip.threads import available_cores
 
@@ -18,9 +18,9 @@ job = json.loads(sys.argv[1])
 encoder, cores = find_encoder(job["encoder"]), available_cores()
 
 
-def speed(forward, batch, streams):
+def speed(forward, batch, streams, dtype=torch.float32):
     torch.set_num_threads(cores // streams)
-    images = torch.randn(batch, 3, 224, 224).contiguous(memory_format=torch.channels_last)
+    images = (255 * torch.rand(batch, 224, 224, 3)).to(dtype).permute(0, 3, 1, 2)
 
     @torch.inference_mode()
     def stream(_):
@@ -38,7 +38,9 @@ def speed(forward, batch, streams):
 tuned = TileEncoder(encoder, torch.device("cpu")).forward
 loaded_mb = psutil.Process().memory_info().rss / 1e6
 network = load_network(encoder).to(memory_format=torch.channels_last)
-ways = {f"ours ({tuned.precision}), batch {n}": speed(tuned, n, cores) for n in (1, 4, 8)}
+ways = {
+    f"ours ({tuned.precision}), batch {n}": speed(tuned, n, cores, torch.uint8) for n in (1, 4, 8)
+}
 ways["PyTorch, batch 32"] = speed(network, 32, 1)
 ways["PyTorch, batch 2 a core"] = speed(network, 2, cores)
 if cpu_has_bfloat16():

@@ -1,0 +1,37 @@
+"""What format version 1 stored still opens. The fixtures were made from synthetic cohorts."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from builders import COARSE, bag_cohort, cli
+
+import coverslip
+
+STORED = Path(__file__).parent / "format-1"
+
+
+@pytest.mark.parametrize("model", ["abmil", "logistic"])
+def test_a_stored_model_predicts_as_it_did(tmp_path, model):
+    bag_cohort(tmp_path / "bags")
+    now = coverslip.predict(STORED / "bag-run", tmp_path / "bags", model=model, out=tmp_path / "o")
+    then = pd.read_csv(STORED / f"bag-run/expected-{model}.csv")
+    assert np.allclose(now.predictions["prob_yes"], then["prob_yes"], atol=1e-5)
+
+
+def test_a_stored_run_embeds_slides_by_its_own_recipe(phantom, tmp_path):
+    now = coverslip.predict(STORED / "slide-run", phantom, out=tmp_path).predictions
+    then = pd.read_csv(STORED / "slide-run/expected-logistic.csv")
+    assert np.allclose(now["prob_present"], then["prob_present"], atol=0.02)
+
+
+def test_stored_features_open_and_keep_their_folder(phantom, tmp_path):
+    store = shutil.copytree(STORED / "slide-run/features", tmp_path / "store")
+    (path,) = store.rglob("*.h5")
+    stored = coverslip.read_features(path)
+    assert stored.features.shape == (len(stored.coords), 512)
+    result = coverslip.embed(phantom, store=store, out=tmp_path / "o", **COARSE)
+    assert path.is_relative_to(result.folders["resnet18"])
+    assert cli("export", store, "--format", "clam", "--out", tmp_path / "e").exit_code == 0
