@@ -22,9 +22,10 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-.peers/installed:
+.peers/installed: Makefile
 	$(PYTHON) -m venv .peers
-	.peers/bin/python -m pip install --quiet lazyslide==0.13.0 torchvision tiffslide fastslide
+	.peers/bin/python -m pip install --quiet lazyslide==0.13.0 torchvision tiffslide fastslide \
+		torchmil==1.0.2
 	touch $@
 
 benchmark: install .peers/installed
@@ -32,6 +33,8 @@ benchmark: install .peers/installed
 	$(BIN)/python benchmarks/masks.py
 	$(BIN)/python benchmarks/commands.py
 	$(BIN)/python benchmarks/slide_encoders.py
+	$(BIN)/python benchmarks/training.py
+	$(BIN)/python benchmarks/simulations.py
 
 benchmark-gpu: install
 	$(BIN)/python benchmarks/gpu.py

@@ -9,12 +9,14 @@ if TYPE_CHECKING:
     from coverslip.encoders.verify import verify_encoder as verify_encoder
     from coverslip.encoders.weights import download_encoder as download_encoder
     from coverslip.errors import CoverslipError as CoverslipError
+    from coverslip.learn.registry import register_model as register_model
     from coverslip.store.features import read_features as read_features
     from coverslip.stream.tiles import read_tiles as read_tiles
     from coverslip.workflows.check import check as check
     from coverslip.workflows.demo import demo as demo
     from coverslip.workflows.embed import embed as embed
     from coverslip.workflows.export import export as export
+    from coverslip.workflows.init import init as init
     from coverslip.workflows.predict import predict as predict
     from coverslip.workflows.run import run as run
 
@@ -28,11 +30,13 @@ _HOMES = {
     "download_encoder": "encoders.weights",
     "embed": "workflows.embed",
     "export": "workflows.export",
+    "init": "workflows.init",
     "list_encoders": "encoders.registry",
     "predict": "workflows.predict",
     "read_features": "store.features",
     "read_tiles": "stream.tiles",
     "register_encoder": "encoders.custom",
+    "register_model": "learn.registry",
     "run": "workflows.run",
     "verify_encoder": "encoders.verify",
 }

@@ -24,10 +24,11 @@ class Exclusion(NamedTuple):
 class Ledger:
     rules: list[str] = field(default_factory=list)
     exclusions: set[Exclusion] = field(default_factory=set)
+    silent: bool = False
     _said: set[str] = field(default_factory=set)
 
     def say(self, text: str) -> None:
-        if text not in self._said:
+        if text not in self._said and not self.silent:
             self._said.add(text)
             log.info("%s", text)
 
@@ -44,6 +45,9 @@ class Ledger:
     def fail(self, sample: str, error: FileError) -> None:
         log.warning("Left out: %s", error)
         self.exclude(sample, error.stage, str(error))
+
+    def take_exclusions(self, other: "Ledger", stage: str | None = None) -> None:
+        self.exclusions |= {e._replace(stage=stage or e.stage) for e in other.exclusions}
 
     def excluded(self) -> pd.DataFrame:
         return pd.DataFrame(sorted(self.exclusions), columns=list(Exclusion._fields))

@@ -59,6 +59,16 @@ def run(**options: Any) -> None:
 
 
 @app.command()
+def init(
+    study: Annotated[str, typer.Argument(help="survival.")],
+    out: Annotated[str, typer.Option(metavar="PATH", help="The file to write.")] = "study.toml",
+) -> None:
+    """Write a published study's settings, to edit and give to `run`."""
+    with messages():
+        typer.echo(coverslip.init(study, out))
+
+
+@app.command()
 @takes(DemoSettings)
 def demo(**options: Any) -> None:
     """Run the main job on a small synthetic cohort."""
@@ -81,10 +91,12 @@ def embed(**options: Any) -> None:
 @app.command()
 @takes(PredictSettings)
 def predict(**options: Any) -> None:
-    """Apply a run's model to new samples."""
+    """Apply a run's model to new samples, and score it if TABLE has their outcomes."""
     with messages():
         result = coverslip.predict(**options)
     typer.echo(result.out / "predictions.csv")
+    if result.summary:
+        typer.echo(f"{result.summary}\nReport: {result.out / 'report.html'}", err=True)
     exit_by(result)
 
 

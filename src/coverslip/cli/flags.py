@@ -12,11 +12,14 @@ from coverslip.settings import POSITIONAL, Options
 _METAVARS = {
     "PATH": "source table out store keep_regions exclude_regions stain_target weights sample "
     "expected",
-    "COL": "target id patient split mpp_column time follow_up start event censored",
-    "N": "tile_px workers folds seed",
-    "X": "mpp slide_mpp min_focus max_whitespace",
-    "NAME": "encoder model device stain format region_class",
-    "EXPR": "where",
+    "COL": "target id patient split mpp_column time follow_up start event censored by site "
+    "covariate subgroup",
+    "N": "tile_px workers folds seed repeats size bag_size batch_size damp "
+    "inner_folds epochs patience",
+    "X": "mpp slide_mpp min_focus max_whitespace rate decay holdout horizon auc_time memory_gb",
+    "NAME": "encoder model device stain format region_class loss optimiser time_unit cohort "
+    "figure_format",
+    "EXPR": "where external",
 }
 
 Command = Callable[..., None]
@@ -25,7 +28,8 @@ Command = Callable[..., None]
 def _annotations(name: str, field: FieldInfo) -> Iterator[tuple[str, Any]]:
     text, repeatable = field.description, get_origin(field.annotation) is list
     if field.annotation is not bool and not field.is_required() and field.default not in (None, []):
-        text = f"{text} Default: {field.default}."
+        shown = ",".join(map(str, field.default)) if repeatable else field.default
+        text = f"{text} Default: {shown}."
     flag, kind = f"--{name.replace('_', '-')}", list[str] if repeatable else str
     if name in POSITIONAL:
         argument = typer.Argument(help=text, metavar=name.upper(), show_default=False)

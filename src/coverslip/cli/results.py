@@ -23,10 +23,14 @@ def exit_by(result: "Result") -> None:
 
 
 def show_run(result: "RunResult") -> None:
-    auroc = result.metrics[result.metrics["metric"] == "auroc"].rename(columns={"value": "auroc"})
-    columns = ["target", "encoder", "model", "split", "auroc", "ci_low", "ci_high"]
-    typer.echo(auroc[columns].to_string(index=False, float_format="{:.3f}".format))
-    typer.echo(f"\n{result.summary}\nReport: {result.report}")
+    from coverslip.stats.truth import CHANCE
+
+    main = result.metrics[result.metrics["metric"].isin(CHANCE)].drop(columns="fold_sd")
+    main = main if main["cohort"].nunique() > 1 else main.drop(columns="cohort")
+    for metric, rows in main.groupby("metric", sort=False):
+        rows = rows.drop(columns="metric").rename(columns={"value": metric})
+        typer.echo(rows.to_string(index=False, float_format="{:.3f}".format) + "\n")
+    typer.echo("\n".join([result.summary, *result.warnings, f"Report: {result.report}"]))
     exit_by(result)
 
 

@@ -47,6 +47,23 @@ def _patient_column(table: Table, candidates: list[str], rows: pd.Series) -> str
     return next(iter(candidates), None)
 
 
+def _patient_candidates(table: Table, named: str | None) -> list[str]:
+    return [table.find(named, "--patient")] if named else patient_columns(table)
+
+
+def _with_patient_column(cohort: Cohort, named: str | None) -> Cohort:
+    candidates = sorted(_patient_candidates(cohort.table, named), key=cohort.id_column.__ne__)
+    return replace(
+        cohort, patient_column=_patient_column(cohort.table, candidates, cohort.links["row"])
+    )
+
+
+def with_patients(cohort: Cohort, ledger: Ledger) -> Cohort:
+    """For a cohort that was linked without them."""
+    cohort = _with_patient_column(cohort, cohort.table.patient)
+    return replace(cohort, links=_with_patients(cohort, ledger))
+
+
 def commonest_spelling(values: pd.Series) -> pd.Series:
     """Give values that differ only in letter case one spelling."""
     tally = values.value_counts().sort_index().sort_values(ascending=False, kind="stable")
@@ -96,7 +113,7 @@ def link(
     table: Table, source: Source, settings: Settings, ledger: Ledger, needs_patients: bool = True
 ) -> Cohort:
     id_flag, named = settings.id, table.patient or settings.patient
-    candidates = [table.find(named, "--patient")] if named else patient_columns(table)
+    candidates = _patient_candidates(table, named)
     id_column, match = choose_id_column(table, source, id_flag, candidates)
     for cell, files in match.files.items():
         if len(files) > 1 and not match.by_patient:
@@ -110,11 +127,8 @@ def link(
     owners = "patients, who own the files that lie in their folder or start with their id"
     ledger.rule(f"Column {id_column!r} names the {owners if match.by_patient else 'files'}.")
 
-    candidates.sort(key=lambda column: column != id_column)
-    patient_column = _patient_column(table, candidates, links["row"]) if needs_patients else None
-    cohort = Cohort(
-        table, links, id_column, patient_column, "patient" if match.by_patient else "sample"
-    )
+    cohort = Cohort(table, links, id_column, None, "patient" if match.by_patient else "sample")
+    cohort = _with_patient_column(cohort, named) if needs_patients else cohort
     conditions = {condition: rows_where(table, condition) for condition in settings.where}
     wanted = pd.DataFrame(conditions, table.cells.index).all(axis=1)
     _list_unmatched(cohort, wanted, source, match, ledger)

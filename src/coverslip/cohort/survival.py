@@ -9,8 +9,9 @@ from coverslip.cohort.link import Cohort
 from coverslip.cohort.table import is_missing, numbers
 from coverslip.errors import CoverslipError, count, some, suggest
 from coverslip.ledger import Ledger
-from coverslip.settings import CheckSettings
+from coverslip.settings import SurvivalSettings
 
+_DAYS = {"days": 1, "weeks": 7, "months": 365.25 / 12, "years": 365.25}
 # These say only yes or no. The flag says what the question was.
 _ANSWERS = {"1": True, "yes": True, "y": True, "true": True}
 _ANSWERS |= {"0": False, "no": False, "n": False, "false": False}
@@ -20,7 +21,7 @@ _OUTCOMES |= dict.fromkeys(("progressed", "progression", "recurred/progressed", 
 _OUTCOMES |= dict.fromkeys(("alive", "living", "censored", "diseasefree", "disease free"), False)
 
 
-def _events(cohort: Cohort, settings: CheckSettings) -> pd.Series:
+def _events(cohort: Cohort, settings: SurvivalSettings) -> pd.Series:
     table = cohort.table
     if bool(settings.event) == bool(settings.censored) or not settings.time:
         raise CoverslipError(
@@ -72,14 +73,16 @@ def _dates(cells: pd.DataFrame, table_name: str) -> pd.DataFrame:
     return cells.map(lambda text: days.get(text, np.nan))
 
 
-def read_survival(cohort: Cohort, settings: CheckSettings, ledger: Ledger) -> pd.DataFrame:
-    """`time` and `event`, indexed by patient. Those who lack either are listed and left out."""
+def read_survival(
+    cohort: Cohort, settings: SurvivalSettings, ledger: Ledger
+) -> tuple[pd.DataFrame, str]:
+    """`time` and `event` by patient, and the time's unit. Those who lack either are listed."""
     table, events = cohort.table, _events(cohort, settings)
     named = {"time": settings.time, "follow-up": settings.follow_up, "start": settings.start}
     cells = pd.DataFrame({k: cohort.values(table.find(n, f"--{k}")) for k, n in named.items() if n})
     if "start" in cells:
         values = _dates(cells, table.name)
-        values = values.sub(values["start"], axis=0)
+        values = values.sub(values["start"], axis=0) / _DAYS[settings.time_unit or "days"]
     else:
         values = cells.apply(lambda own: numbers(own.rename(named[own.name]), table.name))
     lines = cohort.links.assign(event=events.astype(float), time=values["time"])
@@ -103,10 +106,18 @@ def read_survival(cohort: Cohort, settings: CheckSettings, ledger: Ledger) -> pd
             ledger.exclude(sample, "survival", f"patient {patient} has {fault[patient]}")
     kept = found.drop(fault.index).astype({"event": bool})
     happened = int(found["event"].sum())
-    unit = "days" if "start" in cells else f"the unit of {settings.time!r}"
+    unit = settings.time_unit or ("days" if "start" in cells else f"the unit of {settings.time!r}")
     ledger.rule(
         f"Survival: {count(len(found), 'patient')} with {count(happened, 'event')}; "
         f"usable, {len(kept):,} with {kept['event'].sum():,}. Times are in {unit}.",
         quietly=True,
     )
-    return kept
+    if horizon := settings.horizon:
+        late = kept["time"] > horizon
+        ledger.rule(
+            f"Follow-up is censored at {horizon:g}, in {unit}, which shortens it for "
+            f"{count(int(late.sum()), 'patient')} and drops "
+            f"{count(int(kept['event'][late].sum()), 'event')}."
+        )
+        kept = kept.assign(time=kept["time"].clip(upper=horizon), event=kept["event"] & ~late)
+    return kept, unit

@@ -2,17 +2,22 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
-from coverslip.cohort.link import Cohort, commonest_spelling
-from coverslip.cohort.table import is_missing
+from coverslip.cohort.link import Cohort
+from coverslip.cohort.survival import read_survival
 from coverslip.cohort.tcga import unfit_for_pooling
+from coverslip.cohort.traits import one_value, whole_number
 from coverslip.errors import CoverslipError, count, some, suggest
 from coverslip.ledger import Ledger
+from coverslip.settings import SurvivalSettings
+from coverslip.stats.survival import Follow
+from coverslip.stats.truth import Kind, Truth
 
+EVERYONE, SURVIVAL, UNKNOWN_SITE = "all", "survival", "(missing)"
 _NEGATIONS = ("non", "no", "not")
 _PLAINLY_POSITIVE = ("true", "yes", "y", "present", "high", "positive", "pos", "+")
 
@@ -22,15 +27,59 @@ class Target:
     name: str
     table_name: str
     level: str
+    kind: Kind
     units: pd.DataFrame
-    """What is predicted, sorted by name: sample, patient, files, label and perhaps split."""
-    classes: list[str]
-    positive: str | None
-    """None with more than two classes."""
+    """What is predicted, sorted by name: sample, patient, files, then label or time and event."""
+    classes: list[str] = field(default_factory=list)
+    positive: str | None = None
+    """None unless there are two classes."""
+    time_unit: str = ""
+    auc_time: float | None = None
+    by: str | None = None
+    cohort: str = EVERYONE
+    traits: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """Other columns of the table, by the unit's name: floats or text, NaN where missing."""
+    site: str | None = None
 
     @property
-    def labels(self) -> np.ndarray:
-        return pd.Index(self.classes).get_indexer(self.units["label"])
+    def title(self) -> str:
+        return repr(self.name) + (f" in {self.cohort}" if self.by else "")
+
+    @property
+    def truth(self) -> Truth:
+        units = self.units
+        if self.classes:
+            labels = pd.Index(self.classes).get_indexer(units["label"])
+            return Truth.of_classes(labels, len(self.classes), self.kind == "grades")
+        if self.kind == "number":
+            return Truth("number", units["label"].to_numpy(float), np.ones(len(units), bool))
+        return Truth("survival", units["time"].to_numpy(float), units["event"].to_numpy(bool))
+
+    def follow(self, rows: np.ndarray) -> Follow | None:
+        if self.kind != "survival":
+            return None
+        patients = self.units.iloc[rows].drop_duplicates("patient")
+        time, event = patients["time"].to_numpy(float), patients["event"].to_numpy(bool)
+        return Follow.of(time, event, self.auc_time)
+
+    def unit_traits(self, columns: Sequence[str]) -> pd.DataFrame:
+        return self.traits[list(columns)].reindex(self.units["sample"]).set_axis(self.units.index)
+
+    def patient_traits(self) -> pd.DataFrame:
+        """From each patient's first sample that has a value."""
+        return self.unit_traits(list(self.traits)).groupby(self.patients).first()
+
+    @property
+    def sites(self) -> pd.Series:
+        assert self.site
+        return self.unit_traits([self.site])[self.site].fillna(UNKNOWN_SITE)
+
+    def keep(self, rows: pd.Series | np.ndarray) -> "Target":
+        """Those units, and the classes that they hold."""
+        units = self.units[rows].reset_index(drop=True)
+        present = set(units["label"]) if self.classes else set()
+        kept = replace(self, units=units, classes=[c for c in self.classes if c in present])
+        return replace(kept, positive=_positive_class(kept, self.positive))
 
     @property
     def patients(self) -> np.ndarray:
@@ -43,30 +92,11 @@ class Target:
     def counts(self) -> pd.DataFrame:
         """Patients and samples in each class."""
         patients = self.units.groupby("label")["patient"]
-        return patients.agg(patients="nunique", samples="size").loc[self.classes]
-
-
-def _whole_number(text: str) -> str:
-    return re.sub(r"^([+-]?\d+)[.,]0{1,2}$", r"\1", text)
+        return patients.agg(patients="nunique", samples="size").reindex(self.classes, fill_value=0)
 
 
 def _natural_order(text: str) -> list[str]:
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", text.lower())]
-
-
-def _one_value(cohort: Cohort, column: str, unit: str) -> pd.Series:
-    """The column's value for each unit that has one. A unit's rows must agree."""
-    values = cohort.values(column)
-    values = commonest_spelling(values[~is_missing(values)].map(_whole_number))
-    lines = cohort.links.loc[values.index].assign(value=values)
-    torn = lines[lines.groupby(unit)["value"].transform("nunique") > 1]
-    for name, rows in torn.groupby(unit):
-        fix = ", or give each file a row and pass --level sample" if unit == "patient" else ""
-        raise CoverslipError(
-            f"{cohort.table.name}: rows {some(sorted(set(rows['row'])))} give {unit} {name} "
-            f"different values of {column!r} ({some(rows['value'].unique())}). Correct them{fix}."
-        )
-    return lines.groupby(unit)["value"].first()
 
 
 def make_units(links: pd.DataFrame, level: str, ledger: Ledger) -> pd.DataFrame:
@@ -91,7 +121,7 @@ def _positive_class(target: Target, asked: str | None) -> str | None:
     by_word = {name.casefold(): name for name in target.classes}
     if len(by_word) != 2:
         return None
-    if asked is not None and (name := by_word.get(_whole_number(asked).casefold())):
+    if asked is not None and (name := by_word.get(whole_number(asked).casefold())):
         return name
     words = {name: re.findall(r"[^\W_]+|\+$", name.casefold()) or [""] for name in target.classes}
     # As in "yes", "ER positive" and "HER2+", or the other class of "non-responder".
@@ -104,48 +134,76 @@ def _positive_class(target: Target, asked: str | None) -> str | None:
     return plain[0] if len(plain) == 1 else str(target.counts()["patients"][::-1].idxmin())
 
 
-def make_target(
+def leave_out(
+    units: pd.DataFrame, column: str, stage: str, reason: str, ledger: Ledger
+) -> pd.DataFrame:
+    """The units that have a value in `column`. The others are listed."""
+    for files in units["files"][units[column].isna()]:
+        for sample in files:
+            ledger.exclude(sample, stage, reason)
+    return units.dropna(subset=column)
+
+
+def labelled_target(
     cohort: Cohort,
-    name: str,
+    column: str,
     ledger: Ledger,
     *,
     level: str,
-    positive: str | None,
-    split: str | None,
+    regression: bool = False,
     order: Sequence[str] = (),
 ) -> Target:
-    table = cohort.table
-    column = table.find(name, "--target")
     units = make_units(cohort.links, level, ledger)
-    needed = {"label": column} | ({"split": table.find(split, "--split")} if split else {})
-    for role, source in needed.items():
-        units[role] = _one_value(cohort, source, level)
-        for files in units["files"][units[role].isna()]:
-            for sample in files:
-                ledger.exclude(sample, role, f"its {source!r} is missing")
-        units = units.dropna(subset=role)
-
+    units["label"] = one_value(cohort, column, level, as_number=regression)
+    units = leave_out(units, "label", "label", f"its {column!r} is missing", ledger)
+    units = units.sort_index().reset_index(drop=True)
+    if regression:
+        return Target(column, cohort.table.name, level, "number", units)
     classes = sorted(units["label"].unique(), key=_natural_order)
     if order:
-        places = {_whole_number(name).casefold(): place for place, name in enumerate(order)}
+        places = {whole_number(name).casefold(): place for place, name in enumerate(order)}
         if unplaced := [name for name in classes if name.casefold() not in places]:
             raise CoverslipError(
-                f"{table.name}: {column!r} also holds {some(map(repr, unplaced))}. "
+                f"{cohort.table.name}: {column!r} also holds {some(map(repr, unplaced))}. "
                 "Add it to --order, or leave it out with --where."
             )
         classes.sort(key=lambda name: places[name.casefold()])
-    if len(classes) < 2:
-        found = f"only the class {classes[0]!r}" if classes else "no value"
-        raise CoverslipError(
-            f"{table.name}: {column!r} has {found} among the usable files. It needs two or more."
+    kind: Kind = "grades" if order and len(classes) > 2 else "classes"
+    return Target(column, cohort.table.name, level, kind, units, classes)
+
+
+def survival_target(
+    cohort: Cohort, settings: SurvivalSettings, level: str, ledger: Ledger
+) -> Target:
+    outcomes, unit = read_survival(cohort, settings, ledger)
+    links = cohort.links[cohort.links["patient"].isin(outcomes.index)]
+    units = make_units(links, level, ledger).join(outcomes, on="patient")
+    units = units.sort_index().reset_index(drop=True)
+    times = {"time_unit": unit, "auc_time": settings.auc_time}
+    return Target(SURVIVAL, cohort.table.name, level, "survival", units, **times)  # type: ignore[arg-type]
+
+
+def with_positive(target: Target, asked: str | None) -> Target:
+    return replace(target, positive=_positive_class(target, asked))
+
+
+def require_variety(target: Target) -> None:
+    if target.kind != "survival" and target.units["label"].nunique() < 2:
+        noun = "class" if target.classes else "value"
+        found = (
+            f"only the {noun} {target.units['label'].tolist()[0]!r}"
+            if len(target.units)
+            else "no value"
         )
-    fields = column, table.name, level, units.sort_index().reset_index(drop=True), classes
-    return Target(*fields, _positive_class(Target(*fields, None), positive))
+        raise CoverslipError(
+            f"{target.table_name}: {target.title} has {found} among the usable files. "
+            "It needs two or more."
+        )
 
 
 def require_positive(targets: list[Target], asked: str) -> None:
     """With several targets, it is enough that one has the class."""
-    if not any((t.positive or "").casefold() == _whole_number(asked).casefold() for t in targets):
+    if not any((t.positive or "").casefold() == whole_number(asked).casefold() for t in targets):
         choices = [name for target in targets if target.positive for name in target.classes]
         advice = suggest(asked, choices) if choices else "It needs two classes; leave it out."
         names = some(repr(target.name) for target in targets)
@@ -155,7 +213,15 @@ def require_positive(targets: list[Target], asked: str) -> None:
 
 
 def describe(target: Target) -> str:
+    patients = target.units.drop_duplicates("patient")
+    if target.kind == "survival":
+        events = count(int(patients["event"].sum()), "event")
+        where = f" in {target.cohort}" if target.by else ""
+        return f"Survival{where} is modelled on {count(len(patients), 'patient')} with {events}."
+    if target.kind == "number":
+        low, high = target.units["label"].agg(["min", "max"])
+        return f"{target.title} runs from {low:g} to {high:g} in {count(len(patients), 'patient')}."
     sizes = target.counts()["patients"].items()
     classes = some((f"{name} ({count(number, 'patient')})" for name, number in sizes), 12)
     positive = f" The positive class is {target.positive!r}." if target.positive else ""
-    return f"Classes of {target.name!r}: {classes}.{positive}"
+    return f"Classes of {target.title}: {classes}.{positive}"

@@ -35,13 +35,13 @@ def _one_of(cells: pd.Series, text: str, context: str) -> pd.Series:
     return chosen
 
 
-def rows_where(table: Table, condition: str) -> pd.Series:
-    context = f"{table.name}: --where {condition!r}"
+def rows_where(table: Table, condition: str, flag: str = "--where") -> pd.Series:
+    context = f"{table.name}: {flag} {condition!r}"
     parts = _CONDITION.fullmatch(condition.strip())
     if not parts or "\n" in condition:
         raise CoverslipError(f"{context} is not of the form COL=a,b or COL!=a,b or COL>=N.")
     name, sign, text = parts[1].strip("`'\" "), " ".join(parts[2].lower().split()), parts[3]
-    column = table.find(name, "--where")
+    column = table.find(name, flag)
     if sign not in _ORDERINGS:
         chosen = _one_of(table.cells[column], text, context)
         return ~chosen if sign in ("!=", "not in") else chosen
@@ -49,6 +49,6 @@ def rows_where(table: Table, condition: str) -> pd.Series:
         limit = float(text)
     except ValueError:
         raise CoverslipError(
-            f"{context}: {text!r} is not a number. Give one condition to each --where."
+            f"{context}: {text!r} is not a number. Give one condition to each {flag}."
         ) from None
     return _ORDERINGS[sign](numbers(table.cells[column], table.name), limit)

@@ -1,4 +1,4 @@
-"""A few held-out patients to show: the surest calls of each class, and the worst errors."""
+"""A few held-out patients to show: the surest calls and the worst errors, or the extremes."""
 
 from dataclasses import dataclass
 from itertools import chain, zip_longest
@@ -24,9 +24,9 @@ _EXAMPLES, _ERRORS, _TOP_TILES = 6, 2, 6
 class Example:
     sample: str
     patient: str
-    label: str
-    predicted: str
-    probabilities: dict[str, float]
+    truth: str
+    call: str
+    wrong: bool
     slide: np.ndarray
     heatmap: Path
     top_tiles: list[tuple[np.ndarray, float]]
@@ -47,6 +47,12 @@ def cut_stored_tiles(path: Path, stored: Features, rows: np.ndarray) -> np.ndarr
 
 
 def _chosen(predictions: pd.DataFrame, target: Target) -> pd.DataFrame:
+    if not target.classes:
+        column = "risk" if target.kind == "survival" else "predicted"
+        ranked = predictions.sort_values(column, ascending=False).drop_duplicates("patient")
+        return pd.concat(
+            [ranked.head(_EXAMPLES // 2), ranked[_EXAMPLES // 2 :].tail(_EXAMPLES // 2)]
+        )
     chances = predictions[[f"prob_{name}" for name in target.classes]].to_numpy()
     own = chances[
         np.arange(len(chances)), pd.Index(target.classes).get_indexer(predictions["label"])
@@ -60,6 +66,17 @@ def _chosen(predictions: pd.DataFrame, target: Target) -> pd.DataFrame:
     return predictions.loc[sure + errors]
 
 
+def _in_words(row: dict, target: Target) -> tuple[str, str, bool]:
+    if target.kind == "survival":
+        ending = f"{'event' if row['event'] else 'censored'} at {row['time']:g}"
+        return ending, f"predicted {row['risk_group']} risk", False
+    if target.kind == "number":
+        return f"measured {row['label']:g}", f"predicted {row['predicted']:.3g}", False
+    shown = target.positive or row["predicted"]
+    call = f"predicted {row['predicted']} (probability of {shown} {row[f'prob_{shown}']:.2f})"
+    return f"labelled {row['label']}", call, row["label"] != row["predicted"]
+
+
 def choose_examples(
     validation: Validation,
     target: Target,
@@ -69,7 +86,7 @@ def choose_examples(
 ) -> list[Example]:
     files = target.units.set_index("sample")["files"]
     examples = []
-    for row in _chosen(validation.predictions, target).to_dict("records"):
+    for row in _chosen(validation.predictions.query("repeat == 0"), target).to_dict("records"):
         sample = max(files[row["sample"]], key=lambda name: validation.attention[name].max())
         if sample not in maps or not (preview := read_preview(features.files[sample])):
             continue
@@ -79,7 +96,6 @@ def choose_examples(
             stored = features.read(features.files[sample])
             pixels = cut_stored_tiles(source.samples[sample].path, stored, top)
             top_tiles = list(zip(pixels, attention[top].tolist(), strict=True))
-        chances = {name: row[f"prob_{name}"] for name in target.classes}
-        facts = sample, row["patient"], row["label"], row["predicted"], chances
+        facts = sample, row["patient"], *_in_words(row, target)
         examples.append(Example(*facts, preview.rgb, maps[sample], top_tiles))
     return examples

@@ -37,6 +37,9 @@ def obtain_features(
         else by_key[recipe.key]
         for recipe in recipes
     ]
+    for features in feature_sets:
+        features.memory_gb = settings.memory_gb
+        features.release()
     if not all(features.samples for features in feature_sets):
         raise ledger.nothing_left()
     return feature_sets

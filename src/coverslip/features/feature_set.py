@@ -9,6 +9,9 @@ import numpy as np
 import psutil
 
 from coverslip.store.features import Features, read_features
+from coverslip.store.foreign import read_rows
+
+_WORTH_PICKING = 4  # with more than one row in this many, reading them all is quicker
 
 
 @dataclass
@@ -21,6 +24,9 @@ class FeatureSet:
     read: Callable[[Path], Features] = read_features
     tile_files: dict[str, Path] | None = None
     """For a slide encoder: the files of the tiles behind its vectors."""
+
+    memory_gb: float | None = None
+    """For the bags that are held. Default: half of what is free."""
 
     def __post_init__(self) -> None:
         self._means: dict[str, tuple[np.ndarray, int]] = {}
@@ -46,6 +52,13 @@ class FeatureSet:
             return self._held[sample]
         return self.hold(sample, self.read(self.files[sample]).features)
 
+    def rows(self, sample: str, rows: np.ndarray) -> np.ndarray:
+        """Some tiles of a bag, without reading all of one that is not held."""
+        held = sample in self._held or sample in self.vectors
+        few = not held and _WORTH_PICKING * len(rows) < self.mean(sample)[1]
+        picked = read_rows(self.files[sample], rows) if few else None
+        return self.bag(sample).take(rows, axis=0) if picked is None else picked
+
     def hold(self, sample: str, bag: np.ndarray) -> np.ndarray:
         if bag.nbytes <= self._room:
             self._held[sample] = bag
@@ -61,4 +74,5 @@ class FeatureSet:
 
     def release(self) -> None:
         self._held: dict[str, np.ndarray] = {}
-        self._room = psutil.virtual_memory().available // 2
+        free = psutil.virtual_memory().available
+        self._room = int(1e9 * self.memory_gb) if self.memory_gb else free // 2

@@ -78,13 +78,13 @@ def _table_rows(samples: list[Sample], ledger: Ledger) -> tuple[FeatureSet, dict
 
 
 def open_feature_files(
-    samples: Iterable[Sample], ledger: Ledger
+    samples: Iterable[Sample], ledger: Ledger, memory_gb: float | None = None
 ) -> tuple[FeatureSet, dict[str, str]]:
     """Return the readable samples' features, and a hash of each one's content."""
     by_file: dict[Path, list[Sample]] = defaultdict(list)
     for sample in samples:
         by_file[sample.path].append(sample)
-    found, contents = FeatureSet({}, read=read_feature_file), {}
+    found, contents = FeatureSet({}, read=read_feature_file, memory_gb=memory_gb), {}
     kinds: list[tuple[dict[str, Any], list[Path]]] = []
     for path, owners in by_file.items():
         if owners[0].vector is not None:

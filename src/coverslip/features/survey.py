@@ -68,7 +68,7 @@ def survey(
     samples = [source.samples[name] for name in sorted(set(wanted))]
     found, regions = Survey(source), find_regions(source, settings, ledger)
     if source.kind == "features":
-        features, contents = open_feature_files(samples, ledger)
+        features, contents = open_feature_files(samples, ledger, settings.memory_gb)
         return Survey(source, contents, features=features)
 
     def look_at_slide(sample: Sample) -> str:

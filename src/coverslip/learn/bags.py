@@ -21,6 +21,17 @@ class Bags:
         parts = [self.features.bag(sample) for sample in self.files[index]]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
+    def sample(self, index: int, most: int, rng: np.random.Generator) -> np.ndarray:
+        """At most that many of a bag's tiles, in their order."""
+        sizes = self.sizes(index)
+        if sum(sizes) <= most:
+            return self[index]
+        rows, starts = np.sort(rng.choice(sum(sizes), most, replace=False)), np.cumsum([0, *sizes])
+        own = np.split(rows, np.searchsorted(rows, starts[1:-1]))
+        files = zip(self.files[index], own, starts, strict=False)
+        parts = [self.features.rows(file, rows - start) for file, rows, start in files if len(rows)]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
     def where(self, chosen: Iterable[bool]) -> "Bags":
         return Bags(self.features, [f for f, keep in zip(self.files, chosen, strict=True) if keep])
 

@@ -1,12 +1,17 @@
 """What the validation loop asks of a model."""
 
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import torch
 
 from coverslip.learn.bags import Bags
+from coverslip.settings import TrainingSettings
+from coverslip.stats.truth import Truth
+
+if TYPE_CHECKING:
+    from coverslip.learn.workshop import Workshop
 
 Tensors = dict[str, np.ndarray]
 
@@ -16,19 +21,29 @@ class Training:
     """All that a model may see: no test patient is in it."""
 
     bags: Bags
-    labels: np.ndarray
+    truth: Truth
     patients: np.ndarray
-    classes: int
     seed: int
-    device: torch.device
+    settings: TrainingSettings
+    workshop: "Workshop"
     stopping: np.ndarray | None = None
     """Rows to hold back for early stopping, where the user chose them."""
 
 
 @dataclass(frozen=True)
+class Fitted:
+    tensors: Tensors
+    unseen: np.ndarray
+    """The training rows' scores from inner models that did not learn from them; else NaN."""
+    trials: list[dict[str, Any]] = field(default_factory=list)
+    """Each setting that was tried, with its `inner_loss` and whether it was `chosen`."""
+    loss: str | None = None
+
+
+@dataclass(frozen=True)
 class Output:
-    logits: np.ndarray
-    """(bags, classes), as if all classes were equally common."""
+    scores: np.ndarray
+    """(bags, classes) logits, as if all were equally common, or (bags, 1): a number or a risk."""
     attention: list[np.ndarray] | None = None
     """For each bag, each tile's share of the attention, times the number of tiles."""
 
@@ -36,9 +51,13 @@ class Output:
 class Model(Protocol):
     """A fitted model is nothing but its tensors, so saving and loading are the same for all."""
 
-    def fit(self, training: Training) -> Tensors: ...
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        """The kinds of task that it serves."""
 
-    def predict(self, tensors: Tensors, bags: Bags, device: torch.device) -> Output: ...
+    def fit(self, training: Training) -> Fitted: ...
+
+    def predict(self, tensors: Tensors, loss: str, bags: Bags, device: torch.device) -> Output: ...
 
 
 def balancing_weights(labels: np.ndarray) -> np.ndarray:

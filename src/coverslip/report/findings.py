@@ -1,76 +1,197 @@
-"""What a run found for one target, in plain sentences."""
+"""What was found for one target in one cohort, in plain sentences."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
 
 from coverslip.cohort.targets import Target
-from coverslip.errors import count
+from coverslip.errors import count, some
 from coverslip.explain.examples import Example
+from coverslip.learn.claims import SUBGROUP_COLUMNS, ClinicalCheck, SiteCheck
+from coverslip.learn.registry import linear_model_for
 from coverslip.learn.validation import Validation
-from coverslip.stats.intervals import auroc_difference
+from coverslip.stats.comparisons import Difference, beats_chance, compare_all, difference
+from coverslip.stats.intervals import Estimate
+from coverslip.stats.truth import MAIN_METRIC
+
+METRIC_NAMES = {
+    "auroc": "AUROC",
+    "auprc": "AUPRC",
+    "qwk": "Weighted kappa",
+    "balanced_accuracy": "Balanced accuracy",
+    "accuracy": "Accuracy",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "f1": "F1",
+    "brier": "Brier score",
+    "c_index": "C-index",
+    "uno_c": "Uno’s C",
+    "time_auc": "Time-dependent AUC",
+    "pearson": "correlation",
+    "r2": "R²",
+    "mae": "Mean absolute error",
+    "rmse": "Root mean squared error",
+}
 
 
-def pair_name(validation: Validation) -> str:
-    return f"{validation.final.card.model} on {validation.final.card.encoder}"
+def _interval(estimate: Estimate) -> str:
+    return "{:.2f} (95% interval {:.2f} to {:.2f})".format(*estimate)
 
 
-def _auroc(validation: Validation, split: str) -> tuple[float, float, float]:
-    row = validation.scores[split].table.set_index("metric").loc["auroc"]
-    return row["value"], row["ci_low"], row["ci_high"]
+def _gap(found: Difference) -> str:
+    spread = f" (95% interval {found.ci_low:+.3f} to {found.ci_high:+.3f})"
+    return f"{found.difference:+.3f}" + spread * (found.ci_high > found.ci_low)
 
 
 @dataclass
 class Findings:
     target: Target
     validations: list[Validation] = field(default_factory=list)
-    examples: dict[str, list[Example]] = field(default_factory=dict)
-    """By the name of the pair whose attention they show."""
+    site: SiteCheck | None = None
+    clinical: ClinicalCheck | None = None
+    subgroups: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=SUBGROUP_COLUMNS))
+    explained: Validation | None = None
+    """The pair whose attention the examples show."""
+    examples: list[Example] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return self.target.name + (f" in {self.target.cohort}" if self.target.by else "")
+
+    @property
+    def metric(self) -> str:
+        return METRIC_NAMES[MAIN_METRIC[self.target.kind]]
+
+    @property
+    def within_metric(self) -> str:
+        """Of results within sites and subgroups."""
+        return "auroc" if self.target.classes else "c_index"
+
+    @cached_property
+    def ranked(self) -> list[Validation]:
+        """By cross-validation alone, so that a test set stays untouched."""
+        if len(self.validations) == 1:
+            return self.validations
+        return sorted(
+            self.validations, key=lambda v: -np.nan_to_num(v.scores["cv"].main.value, nan=-9)
+        )
 
     @property
     def best(self) -> Validation:
-        """Chosen by cross-validation alone, so that a test set stays untouched."""
-        return max(self.validations, key=lambda validation: validation.scores["cv"].auroc)
+        return self.ranked[0]
 
     @property
     def split(self) -> str:
         """The split whose figures lead."""
-        tested = "test" in self.best.scores and self.best.scores["test"].auroc >= 0  # not NaN
-        return "test" if tested else "cv"
+        scores = self.best.scores
+        tested = "test" in scores and np.isfinite(scores["test"].main.value)
+        return "test" if tested or "cv" not in scores else "cv"
+
+    @cached_property
+    def comparisons(self) -> dict[str, pd.DataFrame]:
+        """By split: every two pairs, the better in cross-validation first."""
+        return {
+            s: compare_all({v.name: v.scores[s] for v in self.ranked}) for s in self.best.scores
+        }
+
+    def design(self, split: str) -> str:
+        if split == "test":
+            return "the test set"
+        rows, by_site = self.best.rows[split], self.best.scores[split].held_out.by_size
+        repeats = f", repeated {times} times" if (times := rows["repeat"].nunique()) > 1 else ""
+        kind = "leave-one-site-out" if by_site else f"{rows['fold'].nunique()}-fold"
+        return f"{kind} cross-validation{repeats}"
 
     def headline(self) -> str:
-        value, low, high = _auroc(self.best, self.split)
-        rows = self.best.predictions[self.best.predictions["split"] == self.split]
-        how = (
-            "in the test set"
-            if self.split == "test"
-            else f"in {rows['fold'].nunique()}-fold cross-validation"
-        )
-        metric = "an AUROC" if self.target.positive else "a mean AUROC over the classes"
-        verdict = "better than chance" if low > 0.5 else "not shown to be better than chance"
+        scores, tried = self.best.scores[self.split], len(self.validations)
+        chosen = self.split == "cv" and tried > 1
+        patients = count(self.best.rows[self.split]["patient"].nunique(), "patient")
+        metric = f"{'an' if self.metric == 'AUROC' else 'a'} {self.metric}"
+        metric = "a mean AUROC over the classes" if len(self.target.classes) > 2 else metric
+        shown = beats_chance(scores, tried if chosen else 1)
+        caveat = f" It is the best of {tried}, so the figure is a little optimistic." * chosen
         return (
-            f"For {count(rows['patient'].nunique(), 'patient')} {how}, {pair_name(self.best)} "
-            f"predicted {self.target.name} with {metric} of {value:.2f} "
-            f"(95% interval {low:.2f} to {high:.2f}): {verdict}."
+            f"For {patients} in {self.design(self.split)}, {self.best.name} predicted {self.name} "
+            f"with {metric} of {_interval(scores.main)}: "
+            f"{'' if shown else 'not shown to be '}better than chance.{caveat}"
         )
 
-    def remarks(self) -> list[str]:
-        remarks = []
-        if len(self.validations) > 1 and self.split == "cv":
-            remarks.append(
-                f"This is the best of {len(self.validations)} models tried on the same folds, so "
-                "it is likely to be a little high. Report them all, or confirm it on new patients."
+    def warnings(self) -> list[str]:
+        if not (site := self.site):
+            return []
+        within, alone = site.within[self.split], site.alone.get("cv")
+        found = []
+        if site.of_one_class == site.sites:
+            found.append(
+                f"Site confounds {self.name}: each of the {site.sites} sites holds one class only. "
+                "The model may be recognising the site, and these data cannot tell."
             )
-        encoder = self.best.final.card.encoder
+        if alone and beats_chance(alone):
+            found.append(
+                f"Site alone predicts {self.name}, with {self.metric} {_interval(alone.main)}."
+            )
+            if np.isfinite(within.value):
+                verdict = (
+                    "so site is not all that it sees"
+                    if within.ci_low > 0.5
+                    else "which may be chance"
+                )
+                found[-1] += (
+                    f" Among patients of one site, the model has "
+                    f"{METRIC_NAMES[self.within_metric]} {_interval(within)}, {verdict}."
+                )
+        return found
+
+    def remarks(self) -> list[str]:
+        return list(
+            filter(
+                None,
+                [self._on_site(), self._on_clinical(), self._on_rivals(), self._on_attention()],
+            )
+        )
+
+    def _on_site(self) -> str:
+        if not self.site or self.warnings() or not (alone := self.site.alone.get("cv")):
+            return ""
+        return f"Site alone is not shown to predict it: {self.metric} {_interval(alone.main)}."
+
+    def _on_clinical(self) -> str:
+        if not self.clinical:
+            return ""
+        alone = self.clinical.alone[self.split]
+        gain = difference(self.clinical.with_slide[self.best.name][self.split], alone)
+        verdict = "adds to" if gain.ci_low > 0 else "is not shown to add to"
+        return (
+            f"The slide {verdict} the clinical columns ({some(self.clinical.columns, 10)}): alone "
+            f"they give {self.metric} {_interval(alone.main)}, and the model changes it by "
+            f"{_gap(gain)}."
+        )
+
+    def _on_rivals(self) -> str:
+        if len(self.validations) < 3:
+            return ""
+        rivals = self.comparisons[self.split].loc[lambda rows: rows["first"] == self.best.name]
+        beaten = int(((rivals["p_holm"] < 0.05) & (rivals["difference"] > 0)).sum())
+        return f"In paired tests it is better than {beaten or 'none'} of the other {len(rivals)}."
+
+    def _on_attention(self) -> str:
+        encoder, linear = self.best.final.card.encoder, linear_model_for(self.target.kind)
         models = {
             v.final.card.model: v for v in self.validations if v.final.card.encoder == encoder
         }
-        if {"abmil", "logistic"} <= models.keys():
-            gap, low, high = auroc_difference(
-                *(models[m].scores["cv"] for m in ("abmil", "logistic"))
-            )
-            verdict = "helps" if low > 0 else "does worse" if high < 0 else "shows no clear gain"
-            interval = f" (95% interval {low:+.3f} to {high:+.3f})" if high > low else ""
-            remarks.append(
-                f"Attention {verdict}: abmil's cross-validated AUROC differs by {gap:+.3f}"
-                f"{interval} from that of logistic, which averages the tiles."
-            )
-        return remarks
+        if len(self.validations) != 2 or models.keys() != {"abmil", linear}:
+            return ""
+        gap = difference(models["abmil"].scores["cv"], models[linear].scores["cv"])
+        verdict = (
+            "helps"
+            if gap.ci_low > 0
+            else "does worse"
+            if gap.ci_high < 0
+            else "shows no clear gain"
+        )
+        return (
+            f"Attention {verdict}: abmil's cross-validated {self.metric} differs by {_gap(gap)} "
+            f"from that of {linear}, which averages the tiles."
+        )

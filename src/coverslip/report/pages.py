@@ -8,6 +8,12 @@ from coverslip.errors import count
 from coverslip.report.pictures import file_uri, picture_uri
 
 
+def _figure(value: float, decimals: int) -> str:
+    """Large and tiny numbers keep their digits, not their decimals."""
+    plain = 0.001 <= abs(value) < 10 or not value
+    return f"{value:.{decimals}f}" if plain else f"{value:,.4g}"
+
+
 def render(template: str, **values: Any) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("coverslip.report"),
@@ -17,4 +23,5 @@ def render(template: str, **values: Any) -> str:
         lstrip_blocks=True,
     )
     templates.filters |= {"picture": picture_uri, "counted": count, "jpeg": file_uri}
+    templates.filters["figure"] = _figure
     return templates.get_template(template).render(values)

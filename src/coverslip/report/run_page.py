@@ -1,5 +1,6 @@
-"""The report of a run: one page that needs no other file."""
+"""The report of a run or an external validation: one page that needs no other file."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -7,109 +8,153 @@ import pandas as pd
 
 from coverslip.encoders.catalogue import CATALOGUE
 from coverslip.explain.heatmaps import AttentionScale
-from coverslip.features.feature_set import FeatureSet
 from coverslip.features.recipe import Recipe
 from coverslip.ledger import Ledger
-from coverslip.report.figures import confusion_figure, mean_roc, roc_figure
-from coverslip.report.findings import Findings, pair_name
+from coverslip.report import figures, tables
+from coverslip.report.findings import METRIC_NAMES, Findings
+from coverslip.report.gallery import COLOURS, Gallery
 from coverslip.report.masks import MaskCard
 from coverslip.report.pages import render
-from coverslip.report.pictures import data_uri
+from coverslip.report.survival_figures import draw_risk, draw_survival, p_text
+from coverslip.stats.truth import CHANCE, MAIN_METRIC
 from coverslip.store.folder import OutputFolder, file_name
 
 _MASKS_SHOWN, _EXCLUSIONS_SHOWN = 24, 200
-_METRICS = {
-    "auroc": "AUROC",
-    "auprc": "AUPRC",
-    "balanced_accuracy": "Balanced accuracy",
-    "accuracy": "Accuracy",
-    "sensitivity": "Sensitivity",
-    "specificity": "Specificity",
-    "f1": "F1",
-    "brier": "Brier score",
-}
 
 
-def _charts(findings: Findings, out: OutputFolder) -> dict[str, str]:
-    target = findings.target
-    rows = {
-        pair_name(v): v.predictions[v.predictions["split"] == findings.split]
-        for v in findings.validations
-    }
-    best = rows[pair_name(findings.best)]
-    if target.positive:
-        curves = {name: mean_roc(own, target.positive) for name, own in rows.items()}
+def _draw(found: Findings, gallery: Gallery) -> None:
+    target, best, split = found.target, found.best, found.split
+    rows = best.rows[split].query("repeat == 0")
+    if target.kind == "survival":
+        shown = (
+            tables.patient_risks(best, split),
+            tables.risk_summary(best, split),
+            target.time_unit,
+        )
+        for name, draw in (("kaplan-meier", draw_survival), ("risk", draw_risk)):
+            with gallery.figure(name) as figure:
+                draw(figure, *shown)
+    elif target.kind == "number":
+        with gallery.figure("scatter") as figure:
+            figures.draw_scatter(figure, rows, target.name)
     else:
-        curves = {name: mean_roc(best, name) for name in target.classes}
-    charts = {"roc": roc_figure(curves), "confusion": confusion_figure(best, target.classes)}
-    for name, png in charts.items():
-        out.write(f"figures/{file_name(target.name)}-{name}.png", png)
-    return {name: data_uri(png, "png") for name, png in charts.items()}
+        curves = {name: (best.rows[split], name) for name in target.classes}
+        if target.positive:
+            curves = {
+                v.name: (v.rows[split], target.positive) for v in found.ranked[: len(COLOURS)]
+            }
+        with gallery.figure("roc") as figure:
+            figures.draw_roc(figure, {name: figures.mean_roc(*own) for name, own in curves.items()})
+        with gallery.figure("confusion") as figure:
+            figures.draw_confusion(figure, rows, target.classes)
+    with gallery.figure("calibration") as figure:
+        figures.draw_calibration(figure, tables.calibration_table(target, best, split))
+    if len(groups := found.subgroups.dropna()):
+        with gallery.figure("subgroups", 5, 0.9 + 0.24 * len(groups)) as figure:
+            figures.draw_forest(figure, groups, METRIC_NAMES[found.within_metric])
 
 
-def _attention(findings: Findings) -> dict[str, Any] | None:
-    shown = [v for v in findings.validations if findings.examples.get(pair_name(v))]
-    if not shown:
-        return None
-    validation = max(shown, key=lambda v: v.scores["cv"].auroc)
-    scale = AttentionScale.of(validation.attention.values())
-    return {
-        "name": pair_name(validation),
-        "examples": findings.examples[pair_name(validation)],
-        "top": scale.top,
-        "colours": [bytes(rgb).hex() for rgb in scale.colours(np.geomspace(1, scale.top, 9))],
-    }
-
-
-def _section(findings: Findings, out: OutputFolder) -> dict[str, Any]:
-    metrics = [
-        {
-            "name": pair_name(validation),
-            "split": split,
-            "best": validation is findings.best,
-            "cells": scores.table.set_index("metric").loc[list(_METRICS)].to_dict("records"),
-        }
-        for validation in findings.validations
-        for split, scores in validation.scores.items()
+def _boxes(same_target: list[Findings], gallery: Gallery) -> dict[str, str] | None:
+    """Across whichever of encoder, model and cohort varies, once there is enough to compare."""
+    found = same_target[0]
+    rows = [
+        (v.final.card.encoder, v.final.card.model, own.target.cohort, value)
+        for own in same_target
+        for v in own.validations
+        for value in (v.scores["cv"].by_fold if "cv" in v.scores else ())
     ]
-    held_out = findings.best.predictions.query("split == 'cv'").groupby("fold")["label"].nunique()
+    folds = pd.DataFrame(rows, columns=["encoder", "model", "cohort", "value"]).dropna()
+    sizes = folds.drop(columns="value").nunique().loc[lambda number: number > 1]
+    if sizes.sum() <= 2 and list(sizes.index) in ([], ["model"]):
+        return None
+    with gallery.figure("folds", 8, 0.6 + 0.32 * (sizes + 1.5).sum()) as figure:
+        chance = CHANCE[MAIN_METRIC[found.target.kind]]
+        figures.draw_boxes(figure, folds[[*sizes.index, "value"]], found.metric, chance)
+    return {"name": found.target.name, "picture": gallery.pictures["folds"]}
+
+
+def _attention(found: Findings) -> dict[str, Any] | None:
+    if not found.examples or not found.explained:
+        return None
+    scale = AttentionScale.of(found.explained.attention.values())
+    colours = [bytes(rgb).hex() for rgb in scale.colours(np.geomspace(1, scale.top, 9))]
+    return {"name": found.explained.name, "top": scale.top, "colours": colours}
+
+
+def _characteristics(found: Findings) -> pd.DataFrame | None:
+    long = tables.characteristics_table(found.target)
+    if long.empty:
+        return None
+    keys = ["characteristic", "level"]
+    wide = long.pivot_table("summary", keys, "group", "first", sort=False)
+    return wide.set_index(long.groupby(keys, sort=False)["p"].first().loc[wide.index], append=True)
+
+
+def _section(found: Findings, gallery: Gallery) -> dict[str, Any]:
+    _draw(found, gallery)
+    scores = found.best.scores[found.split]
+    names = [name for name in METRIC_NAMES if name in set(scores.table["metric"])]
+    rows = [
+        {
+            "name": pair["model"] + f" on {pair['encoder']}" * (pair["encoder"] != "none"),
+            "design": found.design(split).removeprefix("the "),
+            "best": by_split is found.best.scores,
+            "cells": own.table.set_index("metric").loc[names].to_dict("records"),
+        }
+        for pair, by_split in tables.scored_models(found)
+        for split, own in by_split.items()
+    ]
+    rivals = found.comparisons[found.split].loc[lambda all_: all_["first"] == found.best.name]
     return {
-        "findings": findings,
-        "target": findings.target,
-        "best": pair_name(findings.best),
-        "metrics": metrics,
-        "folds": len(held_out),
-        "partial_folds": list(held_out.index[held_out < len(findings.target.classes)]),
-        "charts": _charts(findings, out),
-        "attention": _attention(findings),
+        "found": found,
+        "target": found.target,
+        "metric_names": [METRIC_NAMES[name][0].upper() + METRIC_NAMES[name][1:] for name in names],
+        "metrics": rows,
+        "follow": scores.held_out.follow,
+        "undefined_folds": int(np.isnan(scores.by_fold).sum()),
+        "rivals": rivals if len(found.validations) > 1 else None,
+        "charts": gallery.pictures,
+        "characteristics": _characteristics(found),
+        "attention": _attention(found),
     }
 
 
 def write_run_page(
-    title: str | None,
-    all_findings: list[Findings],
-    feature_sets: list[FeatureSet],
+    findings: list[Findings],
+    facts: list[dict[str, Any]],
     recipes: list[Recipe],
-    masks: list[MaskCard],
     ledger: Ledger,
-    versions: dict[str, str],
     out: OutputFolder,
+    formats: Iterable[str],
+    *,
+    masks: list[MaskCard],
+    **texts: Any,
 ) -> None:
-    excluded = ledger.excluded()
+    """`texts` are the page's title, methods and versions."""
+    excluded, by_target = ledger.excluded(), {f.target.name: [] for f in findings}  # type: ignore[var-annotated]
+    for found in findings:
+        by_target[found.target.name].append(found)
+    boxes = [_boxes(own, Gallery(out, file_name(name), formats)) for name, own in by_target.items()]
+
+    def prefix(found: Findings) -> str:
+        names = [found.target.name, *[found.target.cohort] * bool(found.target.by)]
+        return "-".join(map(file_name, names))
+
     page = render(
         "run.html",
-        title=title or "Predicting " + ", ".join(f.target.name for f in all_findings),
-        sections=[_section(findings, out) for findings in all_findings],
-        metric_names=_METRICS.values(),
+        sections=[_section(found, Gallery(out, prefix(found), formats)) for found in findings],
+        boxes=list(filter(None, boxes)),
+        kinds={found.target.kind for found in findings},
         stages=excluded.groupby("stage")["sample"].nunique().to_dict(),
         excluded=excluded.groupby("stage").head(_EXCLUSIONS_SHOWN).sort_values(["stage", "sample"]),
         excluded_count=len(excluded),
         masks=masks[:_MASKS_SHOWN],
         rules=ledger.rules,
-        recipes=[features.recipe for features in feature_sets],
+        recipes=facts,
         encoders=CATALOGUE | {recipe.name: recipe.record for recipe in recipes},
-        models={v.final.card.model for f in all_findings for v in f.validations},
-        versions=versions,
+        metric_names=METRIC_NAMES,
         defined=pd.notna,
+        p_text=p_text,
+        **texts,
     )
     out.write("report.html", page)

@@ -1,109 +1,114 @@
-"""Metrics of held-out predictions, with 95% intervals from a bootstrap over patients."""
+"""95% intervals from a bootstrap over patients."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
-from coverslip.stats.metrics import decision_metrics, mean_of_defined, ranking_metrics
+from coverslip.stats.held_out import HeldOut, Metrics
 
 RESAMPLES = 1000
-_Z = 1.959964
+Z = 1.959964
 _WEIGHTS_AT_ONCE = 2_000_000
+_RANGES: dict[str, tuple[float, float]] = {"qwk": (-1, 1), "pearson": (-1, 1), "r2": (-np.inf, 1)}
+_RANGES |= dict.fromkeys(("mae", "rmse"), (0, np.inf))
 
-# Folds share their training patients, so resampling their predictions understates the spread.
-_CROSS_VALIDATION_WIDENING = np.sqrt(2)
 
-
-@dataclass(frozen=True)
-class HeldOut:
-    labels: np.ndarray
-    predicted: np.ndarray
-    probabilities: np.ndarray
-    patients: np.ndarray
-    folds: np.ndarray
-    """All the same for a test set."""
-    positive: int | None
-
-    @property
-    def widening(self) -> float:
-        return _CROSS_VALIDATION_WIDENING if len(np.unique(self.folds)) > 1 else 1.0
-
-    @property
-    def scored(self) -> list[int]:
-        every = list(range(self.probabilities.shape[1]))
-        return every if self.positive is None else [self.positive]
-
-    def metrics(self, weights: np.ndarray) -> dict[str, np.ndarray]:
-        # Scores of different folds share no scale, so they are ranked within folds only.
-        by_fold = []
-        for fold in np.unique(self.folds):
-            rows = self.folds == fold
-            labels, scores, own = self.labels[rows], self.probabilities[rows], weights[:, rows]
-            by_fold.append([ranking_metrics(labels == c, scores[:, c], own) for c in self.scored])
-        ranking = {
-            name: mean_of_defined([mean_of_defined([c[name] for c in fold]) for fold in by_fold])
-            for name in by_fold[0][0]
-        }
-        decided = self.labels, self.predicted, self.probabilities, self.scored
-        return ranking | decision_metrics(*decided, weights)
+class Estimate(NamedTuple):
+    value: float
+    ci_low: float
+    ci_high: float
 
 
 @dataclass(frozen=True)
 class Scores:
+    held_out: HeldOut
     table: pd.DataFrame
-    """metric, value, ci_low, ci_high, fold_sd"""
-    auroc: float
-    resampled_auroc: np.ndarray
-    widening: float
+    """metric, value, ci_low, ci_high, fold_sd. The main metric comes first."""
+    resampled: np.ndarray
+    """The main metric in each resample."""
+    by_fold: np.ndarray
+
+    @property
+    def main(self) -> Estimate:
+        return Estimate(*map(float, self.table.iloc[0][list(Estimate._fields)]))
+
+    def lower_limit(self, z: float) -> float:
+        return _estimate(
+            self.held_out, self.held_out.main, self.main.value, self.resampled, z
+        ).ci_low
 
 
-def _spread(values: np.ndarray) -> float:
+def spread(values: np.ndarray) -> float:
     defined = values[np.isfinite(values)]
     return float(defined.std(ddof=1)) if len(defined) > 1 else np.nan
 
 
-def _interval(value: float, error: float, patients: int) -> tuple[float, float]:
-    """Symmetric on the logit scale, so that it stays between 0 and 1."""
+def _fewest_patients(held_out: HeldOut) -> int:
+    truth = held_out.truth
+    groups = (
+        [truth.values == c for c in np.unique(truth.values)] if truth.classes else [truth.events]
+    )
+    return min(len(set(held_out.patients[rows])) for rows in groups)
+
+
+def _estimate(
+    held_out: HeldOut, name: str, value: float, resampled: np.ndarray, z: float = Z
+) -> Estimate:
+    half = z * spread(resampled) * held_out.widening
+    if not np.isfinite(value):
+        return Estimate(np.nan, np.nan, np.nan)
+    if name in _RANGES:
+        return Estimate(value, *np.clip([value - half, value + half], *_RANGES[name]))
     variance = value * (1 - value)
-    if not (error > 1e-9 and variance > 1e-12):
+    if not (half > 1e-9 and variance > 1e-12):
         # A perfect score never varies in a bootstrap, so count its patients as Wilson does.
         from scipy.stats import binomtest
 
+        patients = _fewest_patients(held_out)
         wilson = binomtest(round(value * patients), patients).proportion_ci(method="wilson")
-        return min(wilson.low, value), max(wilson.high, value)
-    half = _Z * error / variance
-    return float(expit(logit(value) - half)), float(expit(logit(value) + half))
+        return Estimate(value, min(wilson.low, value), max(wilson.high, value))
+    # Symmetric on the logit scale, so that it stays between 0 and 1.
+    return Estimate(value, *expit(logit(value) + np.array([-half, half]) / variance))
 
 
-def score(held_out: HeldOut, seed: int, resamples: int = RESAMPLES) -> Scores:
+def _resample(
+    statistic: Callable[[np.ndarray], Metrics], patients: np.ndarray, seed: int, resamples: int
+) -> Metrics:
     """With one seed and the same patients, two models see the same resamples."""
-    names, patient = np.unique(held_out.patients, return_inverse=True)
+    names, patient = np.unique(patients, return_inverse=True)
     rng, chances = np.random.default_rng(seed), np.full(len(names), 1 / len(names))
     step = max(_WEIGHTS_AT_ONCE // len(patient), 1)
     draws = [
-        held_out.metrics(
+        statistic(
             rng.multinomial(len(names), chances, min(step, resamples - done))[:, patient] * 1.0
         )
         for done in range(0, resamples, step)
     ]
-    resampled = {name: np.concatenate([draw[name] for draw in draws]) for name in draws[0]}
-    whole = held_out.metrics(np.ones((1, len(patient))))
-    per_fold = held_out.metrics((held_out.folds == np.unique(held_out.folds)[:, None]) * 1.0)
-    rarest = min(len(set(patient[held_out.labels == c])) for c in np.unique(held_out.labels))
-
-    rows = []
-    for name, (value,) in whole.items():
-        error = _spread(resampled[name]) * held_out.widening
-        interval = _interval(value, error, rarest) if np.isfinite(value) else (np.nan, np.nan)
-        rows.append((name, value, *interval, _spread(per_fold[name])))
-    table = pd.DataFrame(rows, columns=["metric", "value", "ci_low", "ci_high", "fold_sd"])
-    return Scores(table, float(whole["auroc"][0]), resampled["auroc"], held_out.widening)
+    return {name: np.concatenate([draw[name] for draw in draws]) for name in draws[0]}
 
 
-def auroc_difference(one: Scores, other: Scores) -> tuple[float, float, float]:
-    """`one` minus `other` on the same patients, and its interval."""
-    gap = one.auroc - other.auroc
-    half = float(_Z * one.widening * _spread(one.resampled_auroc - other.resampled_auroc))
-    return gap, gap - half, gap + half
+def score(held_out: HeldOut, seed: int, resamples: int = RESAMPLES) -> Scores:
+    resampled = _resample(held_out.metrics, held_out.patients, seed, resamples)
+    whole = held_out.metrics(np.ones((1, len(held_out.truth))))
+    by_fold = held_out.metrics((held_out.folds == np.unique(held_out.folds)[:, None]) * 1.0)
+    rows = [
+        (name, *_estimate(held_out, name, value, resampled[name]), spread(by_fold[name]))
+        for name, (value,) in whole.items()
+    ]
+    table = pd.DataFrame(rows, columns=["metric", *Estimate._fields, "fold_sd"])
+    return Scores(held_out, table, resampled[held_out.main], by_fold[held_out.main])
+
+
+def score_within(held_out: HeldOut, groups: np.ndarray, seed: int) -> Estimate:
+    """Concordance among samples of one group, such as a site. NaN if no group has a pair."""
+
+    def statistic(weights: np.ndarray) -> Metrics:
+        return {"within": held_out.concordance_within(groups, weights)}
+
+    (value,) = statistic(np.ones((1, len(groups))))["within"]
+    resampled = _resample(statistic, held_out.patients, seed, RESAMPLES if value >= 0 else 1)
+    return _estimate(held_out, "within", value, resampled["within"])

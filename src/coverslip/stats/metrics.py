@@ -1,4 +1,4 @@
-"""Classification metrics under many weightings of the samples at once, which is the bootstrap.
+"""Metrics under many weightings of the samples at once, which is the bootstrap.
 
 `weights` is (weightings, samples) throughout. A metric that is undefined for a weighting is NaN.
 """
@@ -10,10 +10,12 @@ def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
     return np.divide(top, bottom, out=np.full(top.shape, np.nan), where=bottom > 0)
 
 
-def mean_of_defined(values: np.ndarray | list[np.ndarray]) -> np.ndarray:
+def mean_of_defined(
+    values: np.ndarray | list[np.ndarray], sizes: np.ndarray | int = 1
+) -> np.ndarray:
     """The mean over the first axis, leaving out NaN."""
     stacked = np.asarray(values)
-    return _ratio(np.nansum(stacked, axis=0), np.isfinite(stacked).sum(axis=0))
+    return _ratio(np.nansum(stacked * sizes, axis=0), (np.isfinite(stacked) * sizes).sum(axis=0))
 
 
 def ranking_metrics(
@@ -55,4 +57,44 @@ def decision_metrics(
         "sensitivity": mean_of_defined(recall[scored]),
         "specificity": mean_of_defined(1 - _ratio(calls - hits, total - actual)[scored]),
         "brier": _ratio(squared_error[scored].mean(axis=0), total),
+    }
+
+
+def grade_metrics(
+    labels: np.ndarray, predicted: np.ndarray, classes: int, weights: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Quadratic-weighted kappa, and the mean error in grades."""
+    total, gap = weights.sum(axis=1), labels - predicted
+    first, second = (weights @ np.eye(classes)[own] for own in (labels, predicted))
+    squared = np.subtract.outer(np.arange(classes), np.arange(classes)) ** 2
+    by_chance = ((first @ squared) * second).sum(axis=1)
+    return {
+        "qwk": 1 - _ratio(total * (weights @ gap**2), by_chance),
+        "mae": _ratio(weights @ np.abs(gap), total),
+    }
+
+
+def _mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return _ratio(weights @ values, weights.sum(axis=1))
+
+
+def _covariance(one: np.ndarray, other: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    one, other = one - one.mean(), other - other.mean()
+    return _mean(one * other, weights) - _mean(one, weights) * _mean(other, weights)
+
+
+def pearson(values: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    spread = _covariance(values, values, weights) * _covariance(predicted, predicted, weights)
+    varies = spread > 1e-9 * values.var() * predicted.var()
+    return _ratio(_covariance(values, predicted, weights), np.sqrt(np.where(varies, spread, 0)))
+
+
+def error_metrics(
+    values: np.ndarray, predicted: np.ndarray, weights: np.ndarray
+) -> dict[str, np.ndarray]:
+    squared = _mean((values - predicted) ** 2, weights)
+    return {
+        "r2": 1 - _ratio(squared, _covariance(values, values, weights)),
+        "mae": _mean(np.abs(values - predicted), weights),
+        "rmse": np.sqrt(squared),
     }

@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 
 from coverslip.errors import FileError
-from coverslip.store.features import Features, attributes
+from coverslip.store.features import Features, attributes, open_features
 
 FEATURE_SUFFIXES = frozenset({".h5", ".hdf5", ".pt"})
 _DATASETS = ("features", "feats")
@@ -99,3 +99,12 @@ def from_tensor(path: Path, features: np.ndarray) -> Features:
     if coords is not None and coords.shape != (len(features), 2):
         raise FileError(f"{index}: does not list the tiles of {path.name}. Extract them again.")
     return Features(features, coords, {"recipe": recipe, "coords_are": "centre_px"})
+
+
+def read_rows(path: Path, rows: np.ndarray) -> np.ndarray | None:
+    """Some rows of any tool's features, in rising order. None if the file must be read whole."""
+    if path.suffix.lower() == ".pt":
+        return None
+    with open_features(path) as file:
+        name = next(name for name in _DATASETS if name in file)
+        return None if "augmented" in file else file[name][rows]

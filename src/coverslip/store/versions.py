@@ -5,11 +5,13 @@ from pathlib import Path
 from coverslip.errors import FileError
 
 FORMAT_VERSION = 1
+"""Of features and of result folders."""
+MODEL_VERSION = 2
 
 
-def require_readable(version: int, path: Path) -> None:
-    if version > FORMAT_VERSION:
+def require_readable(version: int, path: Path, newest: int = FORMAT_VERSION) -> None:
+    if version > newest:
         raise FileError(
             f"{path}: has format version {version}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade Coverslip."
+            f"{newest}. Upgrade Coverslip."
         )

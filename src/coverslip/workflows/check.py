@@ -9,7 +9,6 @@ import pandas as pd
 
 from coverslip.cohort.duplicates import drop_duplicates
 from coverslip.cohort.link import Cohort
-from coverslip.cohort.survival import read_survival
 from coverslip.cohort.targets import describe
 from coverslip.encoders.registry import RECOMMENDED
 from coverslip.encoders.weights import require_access
@@ -17,14 +16,13 @@ from coverslip.errors import CoverslipError, count, some
 from coverslip.features.cost import TileCounts, count_tiles, embedding_cost
 from coverslip.features.recipe import Recipe, choose_recipes
 from coverslip.features.survey import Survey
-from coverslip.learn.splits import make_splits
 from coverslip.ledger import Ledger, Result
 from coverslip.report.masks import SHEET, mask_cards, write_contact_sheet
 from coverslip.settings import CheckSettings
 from coverslip.store.folder import OutputFolder
 from coverslip.threads import available_cores
 from coverslip.workflows.inputs import Paths, Tables, gather, parse_request
-from coverslip.workflows.study import make_targets
+from coverslip.workflows.tasks import make_targets, tasks_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,14 +90,18 @@ def check(source: Paths = None, table: Tables = None, **options: Any) -> CheckRe
 def _labels(
     cohort: Cohort | None, settings: CheckSettings, ledger: Ledger
 ) -> tuple[pd.DataFrame, pd.DataFrame | None, list[str]]:
-    rows, survival, problems = [], None, []
+    rows, targets, survival, problems = [], [], None, []
     try:
-        if cohort and (settings.time or settings.event or settings.censored):
-            survival = read_survival(cohort, settings, ledger)
         for target in make_targets(cohort, settings, ledger) if cohort else ():
+            if target.kind == "survival":
+                survival = target.units.groupby("patient")[["time", "event"]].first()
+            elif target.classes:
+                rows += [(target.name, *row) for row in target.counts().itertuples()]
+            targets.append(target)
             ledger.rule(describe(target), quietly=True)
-            rows += [(target.name, *row) for row in target.counts().itertuples()]
-            make_splits(target, settings.folds, settings.seed)
+        for target in targets:
+            assert cohort
+            tasks_of(target, cohort, settings, ledger)
     except CoverslipError as error:
         problems.append(str(error))
     return (

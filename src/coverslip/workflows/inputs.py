@@ -76,7 +76,7 @@ class Inputs:
         return survey(self.source, wanted, recipes, scales, settings, ledger)
 
 
-def _read_tables(request: Request, ledger: Ledger) -> Table | None:
+def _read_tables(request: Request, hints: Iterable[str], ledger: Ledger) -> Table | None:
     settings = request.settings
     if not settings.table and (settings.named_columns or settings.where):
         asked = [*settings.named_columns, *settings.where][0]
@@ -84,17 +84,23 @@ def _read_tables(request: Request, ledger: Ledger) -> Table | None:
     tables = [
         table_from_frame(request.frames[place], frame_name(place))
         if place in request.frames
-        else read_table(path, settings.named_columns)
+        else read_table(path, [*settings.named_columns, *hints])
         for place, path in enumerate(settings.table)
     ]
     return reduce(lambda a, b: join(a, b, settings.patient, ledger), tables) if tables else None
 
 
 def gather(
-    request: Request, ledger: Ledger, *, wants_images: bool | None, needs_patients: bool
+    request: Request,
+    ledger: Ledger,
+    *,
+    wants_images: bool | None,
+    needs_patients: bool,
+    hints: Sequence[str] = (),
 ) -> Inputs:
+    """`hints` are more names by which to find a table's header."""
     settings = request.settings
-    table = _read_tables(request, ledger)
+    table = _read_tables(request, hints, ledger)
     store = settings.store_folder if settings.store or settings.out else None
     target = getattr(settings, "stain_target", None)
     skip = filter(None, (store, settings.keep_regions, settings.exclude_regions, target))

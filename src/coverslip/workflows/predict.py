@@ -1,34 +1,46 @@
 """`coverslip predict`: a run's model on new samples, with the run's own preprocessing."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from coverslip.cohort.sources import Source
+from coverslip.cohort.link import Cohort, with_patients
 from coverslip.cohort.targets import make_units
 from coverslip.cohort.tcga import tcga_patient
-from coverslip.encoders.record import AnyEncoder
-from coverslip.encoders.registry import FOLDER, find_encoder
-from coverslip.encoders.weights import look_in
-from coverslip.errors import CoverslipError, some
+from coverslip.cohort.traits import one_value
+from coverslip.errors import CoverslipError, count, some
 from coverslip.features.embed import obtain_features
-from coverslip.features.recipe import Recipe, differences
+from coverslip.features.feature_set import FeatureSet
 from coverslip.learn.bags import Bags
-from coverslip.learn.predictor import Card, Predictor
+from coverslip.learn.familiarity import novelty
+from coverslip.learn.predictor import Card, Predictor, mark
 from coverslip.ledger import Ledger, Result
+from coverslip.report import tables
+from coverslip.report.findings import Findings
 from coverslip.report.masks import SHEET, mask_cards, write_contact_sheet
+from coverslip.report.run_page import write_run_page
 from coverslip.runtime.device import choose_device
 from coverslip.settings import PredictSettings
-from coverslip.store.folder import OutputFolder, read_manifest
-from coverslip.workflows.inputs import Inputs, Paths, Tables, gather, parse_request
+from coverslip.store.folder import OutputFolder
+from coverslip.workflows.external import outcome_settings, read_truth, score_external
+from coverslip.workflows.inputs import Paths, Tables, gather, parse_request
+from coverslip.workflows.stored_run import best_predictors, recipe_for, require_same
+from coverslip.workflows.study import versions
+
+_SCORED = ("metrics", "calibration", "risk_groups")
 
 
 @dataclass(frozen=True, kw_only=True)
 class PredictResult(Result):
     out: Path
     predictions: pd.DataFrame
+    metrics: pd.DataFrame
+    """Empty, like the summary, unless the table gives outcomes."""
+    summary: str
 
 
 def predict(
@@ -37,103 +49,155 @@ def predict(
     """Predict the files under `source`, or those in `table`. The keywords are `PredictSettings`."""
     request = parse_request(PredictSettings, source, table, {"run": run, **options})
     settings, ledger = request.settings, Ledger()
-    device, predictors = choose_device(settings.device), _best_predictors(settings)
-    owned = ["predictions.csv", "excluded.csv", SHEET]
+    choose_device(settings.device)
+    predictors = best_predictors(settings)
+    cards = [predictor.card for predictor in predictors]
+    if settings.target and len({card.target for card in cards if card.kind != "survival"}) != 1:
+        raise CoverslipError(
+            "--target needs a run with one target. Name the columns as the run did."
+        )
+    scored = [*(f"{name}.csv" for name in _SCORED), "report.html", "figures"] * bool(settings.table)
+    owned = ["predictions.csv", "excluded.csv", SHEET, *scored]
     out = OutputFolder(settings.out, "predict", owned, request.table_files)
-    from_images = any("network" in predictor.card.recipe for predictor in predictors)
-    pooled = any(predictor.card.level == "patient" for predictor in predictors)
-    wants_patients = pooled or bool(settings.patient)
-    inputs = gather(request, ledger, wants_images=from_images, needs_patients=wants_patients)
-    found, images = inputs.source, inputs.source.kind != "features"
-    cards = {predictor.card.encoder: predictor.card for predictor in predictors if images}
-    recipes = [_recipe(card, found, settings) for card in cards.values()]
+    from_images = any("network" in card.recipe for card in cards)
+    wants_patients = any(card.level == "patient" for card in cards) or bool(settings.patient)
+    hints = [
+        c
+        for card in cards
+        for c in (card.target, *outcome_settings(card, settings).survival_columns)
+    ]
+    inputs = gather(
+        request, ledger, wants_images=from_images, needs_patients=wants_patients, hints=hints
+    )
+    by_encoder = {card.encoder: card for card in cards if inputs.source.kind != "features"}
+    recipes = [recipe_for(card, inputs.source, settings) for card in by_encoder.values()]
+    wanted = [_own_samples(inputs.samples, inputs.cohort, card, settings) for card in cards]
 
-    tables = []
     with out.listing_exclusions(ledger):
-        usable = inputs.survey(inputs.samples, recipes, settings, ledger)
+        for sample in inputs.samples.difference(*wanted):
+            ledger.exclude(sample, "cohort", "the run has no model for its cohort")
+        usable = inputs.survey(set().union(*wanted), recipes, settings, ledger)
         sets = obtain_features(usable, usable.contents, recipes, settings, ledger)
-        for predictor in predictors:
-            card = predictor.card
-            features = next((f for f in sets if f.name == card.encoder), sets[0])
-            _require_same(card, features.recipe, found)
-            ledger.rule(f"Predicting {card.target!r} with {card.model} on {card.encoder}.")
-            units = _units(inputs, sorted(features.samples), card.level, ledger)
-            prediction = predictor.predict(Bags(features, list(units["files"])), device)
-            tables.append(predictor.rows(units.assign(label=None), prediction, "new"))
-    predictions = pd.concat(tables, ignore_index=True)
+        results = []
+        for predictor, samples in zip(predictors, wanted, strict=True):
+            features = next((f for f in sets if f.name == predictor.card.encoder), sets[0])
+            require_same(predictor.card, features.recipe, inputs.source)
+            if contents := {s: usable.contents[s] for s in sorted(samples & features.samples)}:
+                results.append(
+                    _apply(predictor, features, contents, inputs.cohort, settings, ledger)
+                )
+    predictions = pd.concat([rows for rows, _ in results], ignore_index=True)
+    findings = [found for _, found in results if found]
     out.write("predictions.csv", predictions)
-    write_contact_sheet(mask_cards(sets[0].preview_files, usable.rejected), out)
+    masks = mask_cards(sets[0].preview_files, usable.rejected)
+    write_contact_sheet(masks, out)
+    written = tables.write_tables(findings, out, _SCORED)
+    if findings:
+        title = "External validation: " + ", ".join(dict.fromkeys(f.target.name for f in findings))
+        page: dict[str, Any] = {
+            "title": title,
+            "masks": masks,
+            "methods": "",
+            "versions": versions(),
+        }
+        facts = [features.recipe for features in sets]
+        write_run_page(findings, facts, recipes, ledger, out, settings.figure_format, **page)
     out.finish({"rules": ledger.rules})
-    return PredictResult(excluded=ledger.excluded(), out=out.path, predictions=predictions)
+    return PredictResult(
+        excluded=ledger.excluded(),
+        out=out.path,
+        predictions=predictions,
+        metrics=written["metrics"],
+        summary="\n".join(found.headline() for found in findings),
+    )
 
 
-def _units(inputs: Inputs, samples: list[str], level: str, ledger: Ledger) -> pd.DataFrame:
-    links = inputs.cohort.keep(set(samples)).links if inputs.cohort else pd.DataFrame()
+def _own_samples(
+    samples: set[str], cohort: Cohort | None, card: Card, settings: PredictSettings
+) -> set[str]:
+    """Those that belong to the model's cohort."""
+    if not card.by or settings.cohort:
+        return samples
+    with suppress(CoverslipError):
+        if cohort:
+            names = one_value(cohort, cohort.table.find(card.by, "--by"), "sample")
+            return set(names.index[names.str.casefold() == card.cohort.casefold()])
+    raise CoverslipError(
+        f"{settings.run}: has a model for each {card.by!r}. Give a TABLE with that column, or "
+        f"choose one, as in --cohort {card.cohort}."
+    )
+
+
+def _units(cohort: Cohort | None, samples: list[str], level: str, ledger: Ledger) -> pd.DataFrame:
+    links = cohort.links if cohort else pd.DataFrame()
     if "patient" not in links:
         links = pd.DataFrame({"sample": samples, "patient": list(map(tcga_patient, samples))})
     if level == "patient" and links["patient"].isna().any():
         ledger.rule("The run pooled by patient. With no TABLE of patients, each file stands alone.")
         level = "sample"
-    return make_units(links, level, ledger)
+    return make_units(links, level, ledger).reset_index(drop=True)
 
 
-def _best_predictors(settings: PredictSettings) -> list[Predictor]:
-    """For each target, the best cross-validated pair among those that the settings allow."""
-    manifest = read_manifest(settings.run) or {}
-    if manifest.get("command") != "run" or "summary" not in manifest:
-        raise CoverslipError(
-            f"{settings.run}: holds no finished run. Give the --out folder of `coverslip run`."
-        )
-    ranked = [Predictor.load(settings.run / "models" / m) for m in manifest["summary"]["models"]]
-    best: dict[str, Predictor] = {}
-    for predictor in ranked:
-        card = predictor.card
-        wishes = (settings.encoder, card.encoder), (settings.model, card.model)
-        if all(wish is None or wish.casefold() == own.casefold() for wish, own in wishes):
-            best.setdefault(card.target, predictor)
-    if not best:
-        pairs = sorted({f"--encoder {p.card.encoder} --model {p.card.model}" for p in ranked})
-        raise CoverslipError(f"{settings.run}: has no such pair. Choose from {some(pairs, 20)}.")
-    return [best[target] for target in sorted(best)]
+@contextmanager
+def _if_possible(required: bool, ledger: Ledger) -> Iterator[None]:
+    """A table that only names the files is no mistake, unless scoring was asked for."""
+    try:
+        yield
+    except CoverslipError as error:
+        if required:
+            raise
+        ledger.rule(f"The predictions are not scored. {error}")
 
 
-def _encoder(name: str, settings: PredictSettings) -> AnyEncoder:
-    places = (read_manifest(settings.run) or {})["summary"].get("weights", {})
-    folder = settings.weights or (Path(places[name]) if name in places else None)
-    if not name.startswith(FOLDER):
-        return look_in(
-            folder if settings.weights or _exists(folder) else None, [find_encoder(name)]
-        )[0]
-    if not _exists(folder):
-        raise CoverslipError(
-            f"{folder}: the run's encoder is not here. Give its folder as --weights."
-        )
-    return replace(find_encoder(str(folder)), name=name)
+def _flag(rows: pd.DataFrame, column: str, text: str, ledger: Ledger) -> None:
+    if len(flagged := rows["sample"][rows[column].fillna(False)]):
+        ledger.rule(f"{count(len(flagged), 'sample')} of {len(rows):,} {text}: {some(flagged, 3)}.")
 
 
-def _exists(folder: Path | None) -> bool:
-    return bool(folder and folder.exists())
+def _seen(card: Card, units: pd.DataFrame, contents: dict[str, str]) -> pd.Series:
+    """By the patient's id, or by the content of any of their files, even if renamed."""
+    known, owners = set(card.seen or ()), units["patient"].fillna(units["sample"])
+    names = (
+        [owner, *(contents[file] for file in files)]
+        for owner, files in zip(owners, units["files"], strict=True)
+    )
+    seen = pd.Series([not known.isdisjoint(map(mark, own)) for own in names], dtype="boolean")
+    return seen.groupby(owners).transform("any").mask(pd.Series(card.seen is None, seen.index))
 
 
-def _recipe(card: Card, source: Source, settings: PredictSettings) -> Recipe:
-    trained_on = card.recipe.get("input", "another tool's features")
-    if trained_on != source.kind:
-        raise CoverslipError(
-            f"{source.path}: holds {source.kind}, but the model was trained on {trained_on}. "
-            f"Give it {trained_on} too."
-        )
-    recipe = Recipe.from_facts(card.recipe, _encoder(card.encoder, settings))
-    if differences(recipe.facts, card.recipe):
-        raise CoverslipError(
-            f"{recipe.record.weights.path or card.encoder}: is not the {card.encoder} that the run "
-            "used. Give the same weights, with --weights."
-        )
-    return recipe
-
-
-def _require_same(card: Card, facts: dict[str, Any], source: Source) -> None:
-    if mismatches := differences(facts, card.recipe):
-        raise CoverslipError(
-            f"{source.path}: its features are not those that the model was trained on: "
-            f"{'; '.join(mismatches)}. Give the slides, or features made as in the run."
-        )
+def _apply(
+    predictor: Predictor,
+    features: FeatureSet,
+    contents: dict[str, str],
+    cohort: Cohort | None,
+    settings: PredictSettings,
+    ledger: Ledger,
+) -> tuple[pd.DataFrame, Findings | None]:
+    card, cohort, target = predictor.card, cohort and cohort.keep(set(contents)), None
+    reading = Ledger(silent=True)
+    ledger.rule(f"Predicting {card.target!r} with {card.model} on {card.encoder}.")
+    units = _units(cohort, list(contents), card.level, ledger)
+    asked = settings.survival_columns if card.kind == "survival" else settings.target
+    with _if_possible(bool(asked), ledger):
+        if cohort and "patient" not in cohort.links:
+            cohort = with_patients(cohort, Ledger(silent=True))
+            units["patient"] = units["sample"].map(
+                cohort.links.groupby("sample")["patient"].first()
+            )
+        target = read_truth(cohort, card, settings, reading) if cohort else None
+        ledger.take_exclusions(reading, "scoring")
+        for rule in reading.rules:
+            ledger.rule(rule)
+    if target:
+        units = units.merge(target.units.drop(columns=["patient", "files"]), "left", "sample")
+    bags = Bags(features, list(units["files"]))
+    output = predictor.predict(bags, choose_device(settings.device))
+    rows = predictor.rows(units, output, "new")
+    rows["seen_in_training"] = _seen(card, units, contents)
+    rows["novelty"] = novelty(predictor.tensors, bags.means())
+    rows["unlike_training"] = (rows["novelty"] > 1).astype("boolean").mask(rows["novelty"].isna())
+    _flag(rows, "seen_in_training", "share a patient's id or a file with the training", ledger)
+    _flag(
+        rows, "unlike_training", "lie outside the training data (about 1% would by chance)", ledger
+    )
+    return rows, score_external(target, predictor, rows, output, ledger) if target else None

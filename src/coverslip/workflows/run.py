@@ -1,7 +1,7 @@
 """`coverslip run`: embed, validate, refit, report."""
 
-import logging
-from dataclasses import dataclass
+import shutil
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,32 +18,24 @@ from coverslip.explain.heatmaps import write_heatmaps
 from coverslip.features.embed import obtain_features
 from coverslip.features.feature_set import FeatureSet
 from coverslip.features.recipe import Recipe, choose_recipes
-from coverslip.learn.patients import patient_table
-from coverslip.learn.registry import FOR_BAGS, FOR_VECTORS, model_names
-from coverslip.learn.validation import validate
+from coverslip.learn.predictor import mark
 from coverslip.ledger import Ledger, Result
-from coverslip.report.findings import Findings, pair_name
+from coverslip.report import tables
+from coverslip.report.findings import Findings
 from coverslip.report.masks import SHEET, mask_cards, write_contact_sheet
+from coverslip.report.methods import methods_paragraph
 from coverslip.report.run_page import write_run_page
-from coverslip.runtime.device import choose_device, torch_threads
+from coverslip.runtime.device import choose_device
 from coverslip.settings import Study
 from coverslip.store.folder import OutputFolder
-from coverslip.threads import available_cores
+from coverslip.workflows.comparing import asked_models, compare
 from coverslip.workflows.inputs import Paths, Request, Tables, frame_name, gather, parse_request
-from coverslip.workflows.study import (
-    Task,
-    encoder_name,
-    make_tasks,
-    study_file,
-    versions,
-    weights_places,
-)
+from coverslip.workflows.study import encoder_name, study_file, versions, weights_places
+from coverslip.workflows.tasks import Task, make_tasks
 
-log = logging.getLogger("coverslip")
-
-_TABLES = ("metrics.csv", "predictions.csv", "patients.csv", "excluded.csv")
-OWNED = (*_TABLES, "study.toml", "report.html", SHEET, "models", "figures", "heatmaps")
-_TRAINING_THREADS = 8  # the networks are small, and more threads only contend
+_PAGES = ("study.toml", "methods.txt", "report.html", SHEET)
+OWNED = (*tables.FILES, "excluded.csv", *_PAGES, "models", "figures", "heatmaps")
+UNFINISHED = ".coverslip-fits"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,70 +43,113 @@ class RunResult(Result):
     out: Path
     report: Path
     summary: str
-    """The result, in one sentence for each target."""
+    """The result, in one line for each target and cohort."""
+    warnings: list[str]
+    """Why a result may not mean what it seems to, such as a confounding site."""
     metrics: pd.DataFrame
     predictions: pd.DataFrame
     patients: pd.DataFrame
+    comparisons: pd.DataFrame
 
 
 def run(source: Paths = None, table: Tables = None, **options: Any) -> RunResult:
     """Carry out a study. `source` may be a `study.toml`; the keywords are those of `Study`."""
     request, ledger = parse_request(Study, source, table, options), Ledger()
-    study, models = request.settings, model_names(request.settings.model)
-    if not study.table or not study.target:
-        raise CoverslipError("Give TABLE, and --target: its column of classes to predict.")
+    study = request.settings
+    if not study.table or not (study.target or study.survival_columns):
+        raise CoverslipError(
+            "Give TABLE, and --target: its column to predict. For survival, give --time and "
+            "--event."
+        )
     choose_device(study.device)
     copies = [frame_name(place) for place in request.frames]
     out = OutputFolder(study.out, "run", [*OWNED, *copies], request.table_files)
     inputs = gather(request, ledger, wants_images=bool(study.encoder), needs_patients=True)
-    cohort, recipes = inputs.cohort, choose_recipes(inputs.source, study, ledger)
+    cohort = inputs.cohort
     assert cohort
 
     with out.listing_exclusions(ledger):
         # Splitting comes first and again after each loss, so a hopeless study costs nothing.
-        usable = inputs.survey(_files(make_tasks(cohort, study, ledger)), recipes, study, ledger)
+        tasks = _draft_tasks(cohort, study, ledger)
+        asked_models(study, tasks)
+        recipes = choose_recipes(inputs.source, study, ledger)
+        usable = inputs.survey(_files(tasks), recipes, study, ledger)
         cohort = drop_duplicates(cohort.keep(set(usable.contents)), usable.contents, ledger)
-        tasks = make_tasks(cohort, study, ledger)
+        tasks = _draft_tasks(cohort, study, ledger)
         for target, _ in tasks:
             ledger.say(describe(target))
         feature_sets = obtain_features(usable, _files(tasks), recipes, study, ledger)
         cohort = cohort.keep(set.intersection(*(features.samples for features in feature_sets)))
         tasks = make_tasks(cohort, study, ledger)
         _announce(tasks, study, ledger)
-        models = models or _default_models(tasks, feature_sets[0])
-        findings = _validate(tasks, feature_sets, models, study)
+        findings = compare(tasks, feature_sets, cohort, study, ledger, out.path / UNFINISHED)
 
-    _write_study(request, cohort, tasks, recipes, models, out)
+    _write_study(request, cohort, findings, recipes, out)
     _explain(findings, feature_sets, inputs.source, out)
     masks = mask_cards(feature_sets[0].preview_files, usable.rejected)
     write_contact_sheet(masks, out)
-    write_run_page(study.title, findings, feature_sets, recipes, masks, ledger, versions(), out)
-    return _publish(findings, weights_places(study, recipes), ledger, out)
+    facts = [features.recipe for features in feature_sets]
+    methods = methods_paragraph(study, findings, facts, versions())
+    out.write("methods.txt", methods + "\n")
+    title = study.title or "Predicting " + ", ".join(dict.fromkeys(f.target.name for f in findings))
+    page: dict[str, Any] = {
+        "title": title,
+        "masks": masks,
+        "methods": methods,
+        "versions": versions(),
+    }
+    write_run_page(findings, facts, recipes, ledger, out, study.figure_format, **page)
+    written = tables.write_tables(findings, out)
+    models = _save_models(findings, usable.contents, out)
+    out.finish({"rules": ledger.rules, "models": models, "weights": weights_places(study, recipes)})
+    shutil.rmtree(out.path / UNFINISHED, ignore_errors=True)
+    return RunResult(
+        excluded=ledger.excluded(),
+        out=out.path,
+        report=out.path / "report.html",
+        summary="\n".join(found.headline() for found in findings),
+        warnings=[warning for found in findings for warning in found.warnings()],
+        **{name: written[name] for name in ("metrics", "predictions", "patients", "comparisons")},
+    )
 
 
 def _write_study(
     request: Request[Study],
     cohort: Cohort,
-    tasks: list[Task],
+    findings: list[Findings],
     recipes: list[Recipe],
-    models: list[str],
     out: OutputFolder,
 ) -> None:
-    tables = list(request.settings.table)
+    paths, targets = list(request.settings.table), [found.target for found in findings]
     for place, frame in request.frames.items():
-        tables[place] = out.write(frame_name(place), table_from_frame(frame, "").cells)
-    resolved: dict[str, Any] = {"table": tables, "model": models, "level": tasks[0][0].level}
+        paths[place] = out.write(frame_name(place), table_from_frame(frame, "").cells)
+    models = [v.final.card.model for found in findings for v in found.validations]
+    resolved: dict[str, Any] = {"table": paths, "model": list(dict.fromkeys(models))}
     resolved["id"] = cohort.id_column
-    if len(tables) == 1:  # joined tables may each call the patient something else
+    if len({target.level for target in targets}) == 1:
+        resolved["level"] = targets[0].level
+    if len(paths) == 1:  # joined tables may each call the patient something else
         resolved["patient"] = cohort.patient_column
     if recipes:
         resolved["encoder"] = [encoder_name(recipe) for recipe in recipes]
     tilings = {recipe.tiling for recipe in recipes}
     if len(tilings) == 1 and (tiling := tilings.pop()):
         resolved |= tiling._asdict()
-    if len(tasks) == 1:
-        resolved["positive"] = tasks[0][0].positive
+    if len(targets) == 1:
+        resolved["positive"] = targets[0].positive
     out.write("study.toml", study_file(request.settings, resolved))
+
+
+def _draft_tasks(cohort: Cohort, study: Study, ledger: Ledger) -> list[Task]:
+    """Counts may still change, so only what is left out is kept."""
+    draft = Ledger(silent=True)
+    try:
+        return make_tasks(cohort, study, draft)
+    finally:
+        ledger.take_exclusions(draft)
+        for rule in draft.rules:
+            if rule.startswith(("Cohort ", "A TCGA")):
+                ledger.rule(rule)
 
 
 def _files(tasks: list[Task]) -> set[str]:
@@ -126,33 +161,9 @@ def _announce(tasks: list[Task], study: Study, ledger: Ledger) -> None:
         ledger.rule(describe(target))
         pooled = target.level == "patient"
         ledger.rule("A patient's files are pooled." if pooled else "Each file is predicted.")
-        origin = f"with column {study.split!r}" if study.split else f"with seed {study.seed}"
+        again = f", {study.repeats} times" if study.repeats > 1 else ""
         test = f" {splits.test.sum():,} samples are kept for the test." if splits.test.any() else ""
-        ledger.rule(f"{len(splits.numbers)} folds by patient, made {origin}.{test}")
-
-
-def _default_models(tasks: list[Task], features: FeatureSet) -> list[str]:
-    pooled = any(len(files) > 1 for target, _ in tasks for files in target.units["files"])
-    bags = pooled or any(features.mean(sample)[1] > 1 for sample in _files(tasks))
-    return FOR_BAGS if bags else FOR_VECTORS
-
-
-def _validate(
-    tasks: list[Task], feature_sets: list[FeatureSet], models: list[str], study: Study
-) -> list[Findings]:
-    findings, device = [Findings(target) for target, _ in tasks], choose_device(study.device)
-    with torch_threads(min(study.workers or available_cores(), _TRAINING_THREADS)):
-        for features in feature_sets:
-            for (target, splits), found in zip(tasks, findings, strict=True):
-                for model in models:
-                    validation = validate(target, splits, features, model, study.seed, device)
-                    found.validations.append(validation)
-                    log.info(
-                        f"{target.name}: {pair_name(validation)} has a cross-validated AUROC of "
-                        f"{validation.scores['cv'].auroc:.3f} ({validation.seconds:.1f} s)."
-                    )
-            features.release()
-    return findings
+        ledger.rule(f"{len(splits.numbers)} folds by patient, {splits.origin}{again}.{test}")
 
 
 def _explain(
@@ -160,34 +171,25 @@ def _explain(
 ) -> None:
     by_name = {features.name: features for features in feature_sets}
     for found in findings:
-        for validation in filter(lambda v: v.attention, found.validations):
+        for validation in filter(lambda v: v.attention, found.ranked):
             features = by_name[validation.final.card.encoder]
             maps = write_heatmaps(validation, features, out)
-            examples = choose_examples(validation, found.target, features, source, maps)
-            found.examples[pair_name(validation)] = examples
+            if not found.examples:
+                found.examples = choose_examples(validation, found.target, features, source, maps)
+                found.explained = validation
 
 
-def _publish(
-    findings: list[Findings], places: dict[str, str], ledger: Ledger, out: OutputFolder
-) -> RunResult:
-    validations = [validation for found in findings for validation in found.validations]
-    patients = pd.concat([patient_table(f.target, f.validations) for f in findings], axis=1)
-    tables = {
-        "metrics": pd.concat([v.metrics() for v in validations], ignore_index=True),
-        "predictions": pd.concat([v.predictions for v in validations], ignore_index=True),
-        "patients": patients.sort_index().rename_axis("patient").reset_index(),
-    }
-    for name, table in tables.items():
-        out.write(f"{name}.csv", table)
-    for validation in validations:
-        validation.final.save(out)
-    ranked = sorted(validations, key=lambda validation: -validation.scores["cv"].auroc)
-    models = [validation.final.card.folder for validation in ranked]
-    out.finish({"rules": ledger.rules, "models": models, "weights": places})
-    return RunResult(
-        excluded=ledger.excluded(),
-        out=out.path,
-        report=out.path / "report.html",
-        summary="\n".join(found.headline() for found in findings),
-        **tables,
-    )
+def _save_models(
+    findings: list[Findings], contents: dict[str, str], out: OutputFolder
+) -> list[str]:
+    """Return their folders, each task's from best to worst."""
+    folders = []
+    for found in findings:
+        units = found.target.units
+        units = units[units["sample"].isin(found.best.rows["cv"]["sample"])]
+        known = {*units["patient"], *(contents[file] for files in units["files"] for file in files)}
+        seen = sorted(map(mark, known))
+        for final in (validation.final for validation in found.ranked):
+            replace(final, card=replace(final.card, seen=seen)).save(out)
+            folders.append(final.card.folder)
+    return folders

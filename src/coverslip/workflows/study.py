@@ -1,4 +1,4 @@
-"""A study's prediction tasks, and the settings file that repeats it."""
+"""The settings file that repeats a run, and where its weights were."""
 
 import os
 from importlib.metadata import version
@@ -6,42 +6,12 @@ from typing import Any
 
 import tomli_w
 
-from coverslip.cohort.link import Cohort
-from coverslip.cohort.targets import Target, make_target, require_positive
 from coverslip.encoders.registry import FOLDER
 from coverslip.encoders.weights import parts_of
 from coverslip.features.recipe import Recipe
-from coverslip.learn.splits import Splits, make_splits
-from coverslip.ledger import Ledger
 from coverslip.settings import PATH_SETTINGS, Study
 
 _RECORDED = ("coverslip", "torch", "timm", "scikit-learn", "numpy", "openslide-python")
-
-Task = tuple[Target, Splits]
-
-
-def make_targets(cohort: Cohort, study: Study, ledger: Ledger) -> list[Target]:
-    columns = dict.fromkeys(cohort.table.find(name, "--target") for name in study.target)
-    targets = [
-        make_target(
-            cohort,
-            name,
-            ledger,
-            level=study.level or cohort.rows_name,
-            positive=study.positive,
-            split=study.split,
-            order=study.order,
-        )
-        for name in columns
-    ]
-    if targets and study.positive is not None:
-        require_positive(targets, study.positive)
-    return targets
-
-
-def make_tasks(cohort: Cohort, study: Study, ledger: Ledger) -> list[Task]:
-    targets = make_targets(cohort, study, ledger)
-    return [(target, make_splits(target, study.folds, study.seed)) for target in targets]
 
 
 def encoder_name(recipe: Recipe) -> str:

@@ -1,0 +1,167 @@
+"""A bag network as a model: a grid searched within the training patients, then averaged."""
+
+import hashlib
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
+from itertools import product
+
+import numpy as np
+import torch
+
+from coverslip.errors import CoverslipError
+from coverslip.learn.bags import Bags
+from coverslip.learn.model import Fitted, Output, Tensors, Training
+from coverslip.learn.objectives import OBJECTIVES, Objective
+from coverslip.learn.scaling import learn_scalings
+from coverslip.learn.splits import inner_folds
+from coverslip.learn.trainer import GLOBAL_SEED, Build, Packer, Point, train
+from coverslip.stats.truth import MAIN_METRIC
+from coverslip.store.keys import key_of
+
+_SCALING_TILES, _STEP_TILES = 8000, 4096
+_ONE_SPLIT = 5  # so a fifth of the training patients decide when to stop
+_FIRST_FORMAT_SIZE = 128
+_VERSION = version("coverslip")
+
+
+def _grid(training: Training, sized: bool, loss: str) -> list[Point]:
+    settings, bags = training.settings, training.bags
+    sizes, points = [sum(bags.sizes(row)) for row in range(len(bags))], []
+    axes = settings.rate, settings.size if sized else settings.size[:1], settings.bag_size
+    for rate, size, bag_size, damp in product(*axes, settings.damp):
+        # Enough steps in an epoch for a small cohort, and in a second for large bags.
+        fitting = min(len(bags) / 10, _STEP_TILES / np.minimum(sizes, bag_size).mean())
+        usual = int(np.clip(fitting, 16 if loss == "cox" else 2, 32))
+        for batch_size in settings.batch_size or [usual]:
+            points.append(Point(rate, size, min(bag_size, max(sizes)), batch_size, damp))
+    return list(dict.fromkeys(points))
+
+
+def _stopping_sets(training: Training) -> list[np.ndarray]:
+    if training.stopping is not None:
+        return [training.stopping]
+    asked = training.settings.inner_folds
+    folds = asked if asked > 1 else _ONE_SPLIT
+    fold = inner_folds(training.truth, training.patients, folds, training.seed)
+    return [fold == number for number in np.unique(fold)[:asked]]
+
+
+def _digest(training: Training) -> str:
+    """Of all that a fit learns from. A bag's mean and size stand for its content."""
+    truth, bags = training.truth, training.bags
+    sizes = np.array([sum(bags.sizes(row)) for row in range(len(bags))])
+    parts = bags.means(), sizes, truth.values, truth.events
+    return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()
+
+
+@dataclass(frozen=True)
+class Network:
+    name: str
+    build: Build
+    ours: bool = True
+    """A user's network has no size, may change between runs, and draws on torch's one generator."""
+    kinds: tuple[str, ...] = tuple(MAIN_METRIC)
+
+    def fit(self, training: Training) -> Fitted:
+        loss, workshop = training.settings.loss_for(training.truth.kind), training.workshop
+        objective = OBJECTIVES[loss](training.truth, workshop.device)
+        bags, rng = training.bags, np.random.default_rng(training.seed)
+        share = max(_SCALING_TILES // len(bags), 1)
+        tiles = np.concatenate([bags.sample(row, share, rng) for row in range(len(bags))])
+        scalings = learn_scalings(tiles, set(training.settings.damp))
+        del tiles
+        points, splits = _grid(training, self.ours, loss), _stopping_sets(training)
+        shared = training.settings.model_dump(include={"optimiser", "decay", "epochs", "patience"})
+        facts = _VERSION, self.name, loss, shared, _digest(training), training.seed
+
+        def fit_one(job: tuple[Point, int]) -> Tensors:
+            point, split = job
+            seed = training.seed + 7919 * split
+
+            def run() -> Tensors:
+                with nullcontext() if self.ours else GLOBAL_SEED:
+                    if not self.ours:
+                        torch.manual_seed(seed)
+                    return train(
+                        self.build,
+                        point,
+                        training,
+                        objective,
+                        scalings[point.damp],
+                        splits[split],
+                        seed,
+                    )
+
+            key = key_of(facts, asdict(point), split, np.flatnonzero(splits[split]).tolist())
+            return workshop.fit(key if self.ours else None, run)
+
+        jobs = list(product(points, range(len(splits))))
+        fits = dict(zip(jobs, workshop.map(fit_one, jobs), strict=True))
+        by_point = {p: [fits[p, split] for split in range(len(splits))] for p in points}
+        return self._winner(by_point, splits, objective, scalings, loss)
+
+    def _winner(
+        self,
+        by_point: dict[Point, list[Tensors]],
+        splits: list[np.ndarray],
+        objective: Objective,
+        scalings: dict[int, Tensors],
+        loss: str,
+    ) -> Fitted:
+        def mean(point: Point, name: str) -> float:
+            return float(np.mean([fit[name] for fit in by_point[point]]))
+
+        best = min(by_point, key=lambda point: mean(point, "loss"))
+        if not np.isfinite(mean(best, "loss")):
+            raise CoverslipError(f"{self.name}: its loss became NaN or infinite. Lower --rate.")
+        members = by_point[best]
+        tensors = {
+            k: np.stack([m[k] for m in members]) for k in members[0] if k.startswith("network.")
+        }
+        sizes = {"classes": objective.outputs, "size": best.size, "members": len(members)}
+        tensors |= (
+            scalings[best.damp] | objective.tensors | {k: np.array([v]) for k, v in sizes.items()}
+        )
+        scores = [objective.scores(torch.tensor(m["outputs"]), tensors).numpy() for m in members]
+        unseen = np.full((len(splits[0]), scores[0].shape[1]), np.nan)
+        for rows, own in zip(splits, scores, strict=True):
+            unseen[rows] = own
+        sharpness = objective.sharpness(unseen)
+        tensors["sharpness"], unseen = np.array([sharpness]), sharpness * unseen
+        trials = [
+            asdict(p)
+            | {"epochs": mean(p, "epoch"), "inner_loss": mean(p, "loss"), "chosen": p == best}
+            for p in by_point
+        ]
+        return Fitted(tensors, unseen, trials, loss)
+
+    def _members(self, tensors: Tensors, device: torch.device) -> list[torch.nn.Module]:
+        state = {
+            k.removeprefix("network."): v for k, v in tensors.items() if k.startswith("network.")
+        }
+        size = int(tensors["size"].item()) if "size" in tensors else _FIRST_FORMAT_SIZE
+        members: list[torch.nn.Module] = []
+        for number in range(tensors["members"].item()) if "members" in tensors else [...]:
+            with GLOBAL_SEED, torch.random.fork_rng([]):
+                network = self.build(len(tensors["centre"]), int(tensors["classes"].item()), size)
+            try:
+                network.load_state_dict({k: torch.tensor(v[number]) for k, v in state.items()})
+            except RuntimeError:
+                raise CoverslipError(
+                    f"{self.name}: the run's weights do not fit it. Register the same network."
+                ) from None
+            members.append(network.to(device).eval())
+        return members
+
+    @torch.no_grad()
+    def predict(self, tensors: Tensors, loss: str, bags: Bags, device: torch.device) -> Output:
+        members, scores, attention = self._members(tensors, device), [], []
+        for batch in Packer(tensors, device).in_batches(bags[row] for row in range(len(bags))):
+            outputs, shares = zip(*(member(batch) for member in members), strict=True)
+            each = [OBJECTIVES[loss].scores(own.cpu(), tensors).double() for own in outputs]
+            scores.append(torch.stack(each).mean(dim=0).numpy())
+            if shares[0] is not None:
+                per_bag = torch.stack(shares).mean(dim=0).cpu().split(batch.sizes)
+                attention += [share.numpy() * len(share) for share in per_bag]
+        return Output(np.concatenate(scores) * tensors.get("sharpness", 1), attention or None)

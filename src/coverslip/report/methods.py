@@ -1,0 +1,159 @@
+"""A methods paragraph for a paper, from the resolved settings."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from coverslip.errors import count
+from coverslip.learn.registry import LINEAR
+from coverslip.report.findings import Findings
+from coverslip.settings import Study
+
+_MODELS = {
+    "abmil": "gated attention pooling (Ilse et al., 2018)",
+    "clam-sb": "single-branch CLAM (Lu et al., 2021)",
+    "clam-mb": "multi-branch CLAM (Lu et al., 2021)",
+    "transmil": "TransMIL (Shao et al., 2021)",
+    "dsmil": "DSMIL (Li et al., 2021)",
+    "mean": "a network with mean pooling",
+    "max": "a network with max pooling",
+    "logistic": "ridge logistic regression on the mean feature vector",
+    "cox": "ridge Cox regression on the mean feature vector",
+    "ridge": "ridge regression on the mean feature vector",
+}
+_LOSSES = {
+    "cross-entropy": "class-balanced cross-entropy (label smoothing 0.2)",
+    "ordinal": "a class-balanced continuation-ratio loss",
+    "squared": "squared error",
+    "nll": "the discrete-time negative log-likelihood (bins at the quartiles of training events)",
+    "cox": "the Cox partial likelihood (Efron ties)",
+}
+_AXES = {
+    "rate": "learning rate",
+    "size": "width",
+    "bag_size": "tiles per bag",
+    "batch_size": "bags per step",
+    "damp": "principal components damped",
+}
+
+
+def _listed(items: Iterable[Any], last: str = "and") -> str:
+    names = [f"{item:g}" if isinstance(item, float) else str(item) for item in dict.fromkeys(items)]
+    return f" {last} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def _cohort(found: Findings, study: Study) -> str:
+    target = found.target
+    patients = target.units.drop_duplicates("patient")
+    if target.kind == "survival":
+        detail = count(int(patients["event"].sum()), "event")
+        detail += (
+            f"; follow-up censored at {study.horizon:g}, in {target.time_unit}"
+            if study.horizon
+            else ""
+        )
+    elif target.classes:
+        detail = ", ".join(f"{name} {n:,}" for name, n in target.counts()["patients"].items())
+    else:
+        detail = f"median {target.units['label'].median():g}"
+    pooled = ", pooled by patient" if target.level == "patient" else ""
+    tested = found.best.rows["test"]["patient"].nunique() if "test" in found.best.rows else 0
+    test = (
+        f", and once on {count(tested, 'patient')} set aside beforehand, after a refit on the rest"
+    )
+    return (
+        f"We predicted {found.name} in {count(len(patients), 'patient')} ({detail}) from "
+        f"{count(len(target.files), 'image')}{pooled}. It was assessed by {found.design('cv')}, "
+        f"grouped by patient{test * bool(tested)}."
+    )
+
+
+def _features(facts: dict[str, Any]) -> str:
+    gives = f"{facts['encoder']} ({facts['width']:,} dimensions, frozen)"
+    if "network" not in facts:
+        return f"Features ({facts['width']:,} dimensions) had been extracted beforehand."
+    stain = (
+        f", stain-normalised by {facts['stain']['method'].title()}'s method,"
+        if facts["stain"]
+        else ""
+    )
+    if facts["input"] == "patches":
+        return (
+            f"Each patch was{stain.strip(',')}{' and' * bool(stain)} embedded whole with {gives}."
+        )
+    tissue = "Tissue, without pen marks," if facts["tissue"] == "detect" else "Each slide"
+    dropped = ["blurred"] * bool(facts["min_focus"]) + ["mostly white"] * (
+        facts["max_whitespace"] < 1
+    )
+    filters = f"; {_listed(dropped)} tiles were dropped" if dropped else ""
+    return (
+        f"{tissue} was cut into tiles of {facts['tile_px']} px at {facts['mpp']:g} "
+        f"µm/px{stain} and "
+        f"embedded with {gives}{filters}."
+    )
+
+
+def _training(findings: list[Findings], study: Study) -> str:
+    validations = [v for found in findings for v in found.validations]
+    names = [v.final.card.model for v in validations]
+    text = f"We fitted {_listed(_MODELS.get(name, f'our own network, {name}') for name in names)}."
+    if networks := [v for v in validations if v.final.card.model not in LINEAR]:
+        tried = {axis: sorted({t[axis] for v in networks for t in v.trials}) for axis in _AXES}
+        tuned = any(not trial["chosen"] for v in networks for trial in v.trials)
+        grid = "; ".join(f"{_AXES[axis]} {_listed(values, 'or')}" for axis, values in tried.items())
+        members = max(int(v.final.tensors["members"].item()) for v in networks)
+        inner = f"{members} inner folds" if members > 1 else "a held-back part"
+        text += (
+            " Networks minimised "
+            f"{_listed(_LOSSES[v.final.card.loss or ''] for v in networks)} with "
+            f"{'AdamW' if study.optimiser == 'adamw' else 'AdoptAtan2'} ({grid}; weight decay "
+            f"{study.decay:g}) for up to {study.epochs} epochs, with weights averaged over recent "
+            "steps. Early stopping (patience "
+            f"{study.patience}){' and the choice of settings' * tuned} "
+            f"used the loss on {inner} of the training patients"
+            f"{', whose models were averaged' * (members > 1)}."
+        )
+    if LINEAR.keys() & set(names):
+        text += " Ridge penalties were chosen by cross-validation within the training patients."
+    return text
+
+
+def _statistics(findings: list[Findings], study: Study) -> Iterable[str]:
+    metrics = _listed(found.metric for found in findings)
+    yield (
+        f"The {metrics} {'were' if ' and ' in metrics else 'was'} computed within each fold and "
+        "averaged. 95% intervals came from 1,000 bootstrap resamples of patients, with the "
+        "standard "
+        "error multiplied by √2 in cross-validation, whose folds share training data."
+    )
+    if any(found.target.kind == "survival" for found in findings):
+        yield (
+            "Risk groups were cut at the median risk of the training patients, and compared by the "
+            "log-rank test and a Cox model with the same widening."
+        )
+    if any(len(found.validations) > 1 for found in findings):
+        yield (
+            "Models were compared on the same folds and resamples, with Holm's correction. "
+            "The best "
+            "was chosen by cross-validation, so its cross-validated figure is optimistic."
+        )
+    if study.site:
+        alone = "" if study.leave_site_out else "a ridge model of the site alone, and by "
+        yield f"Confounding by site was assessed by {alone}concordance among patients of one site."
+    if study.covariate:
+        yield (
+            f"A ridge model of {_listed(study.covariate)} was fitted on the same folds, "
+            "without and "
+            "with the image score from inner folds; missing numbers took the training mean."
+        )
+
+
+def methods_paragraph(
+    study: Study, findings: list[Findings], recipes: list[dict[str, Any]], versions: dict[str, str]
+) -> str:
+    sentences = [*(_cohort(found, study) for found in findings), *map(_features, recipes)]
+    sentences += [_training(findings, study), *_statistics(findings, study)]
+    sentences.append(
+        f"We used Coverslip {versions['coverslip']} with PyTorch {versions['torch']}, and seed "
+        f"{study.seed}."
+    )
+    return " ".join(sentences)

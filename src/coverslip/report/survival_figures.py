@@ -1,0 +1,73 @@
+"""Kaplan-Meier curves by risk group, and time against risk."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from coverslip.report.gallery import COLOURS
+from coverslip.stats.survival import at_risk, kaplan_meier
+
+
+def p_text(p: float) -> str:
+    return "p undefined" if np.isnan(p) else "p < 0.001" if p < 0.001 else f"p = {p:.2g}"
+
+
+def draw_survival(
+    figure: Figure, patients: pd.DataFrame, summary: dict[str, float], unit: str
+) -> None:
+    axes, table = figure.subplots(2, sharex=True, height_ratios=[6, 1])
+    end = patients["time"].max() or 1
+    ticks = np.array([t for t in MaxNLocator(6).tick_values(0, end) if 0 <= t <= end])
+    for row, (name, colour) in enumerate(zip(("Low risk", "High risk"), COLOURS, strict=False)):
+        own = patients[patients["high"] == bool(row)]
+        time, event = own["time"].to_numpy(), own["event"].to_numpy()
+        curve = kaplan_meier(time, event)
+        times, band = np.r_[0, curve.times], (np.r_[1, limit] for limit in curve.band())
+        axes.step(times, np.r_[1, curve.values], where="post", color=colour, label=name)
+        axes.fill_between(times, *band, step="post", color=colour, alpha=0.15, linewidth=0)
+        axes.plot(time[~event], curve.at(time[~event]), "|", color=colour, markersize=4, alpha=0.7)
+        for tick, left in zip(ticks, at_risk(time, ticks), strict=True):
+            table.text(tick, row, f"{left:,}", color=colour, ha="center", va="center", size=9)
+    ratio = "HR {hr:.2f} ({ci_low:.2f} to {ci_high:.2f})".format(**summary)
+    ratio = ratio if np.isfinite(summary["hr"]) else "HR not estimable"
+    axes.legend(
+        title=f"{ratio}\nlog-rank {p_text(summary['p'])}",
+        loc="lower left",
+        alignment="left",
+        title_fontsize=9,
+    )
+    axes.set(ylabel="Share without the event", ylim=(0, 1.02), xlim=(-0.05 * end, 1.03 * end))
+    axes.set(xticks=ticks, xlabel=f"Time, in {unit}")
+    axes.tick_params(labelbottom=True)
+    table.set(ylim=(1.5, -0.5))
+    table.set_yticks([0, 1], ["Low", "High"], size=9)
+    table.set_title("Number at risk", loc="left", size=9, pad=2)
+    table.spines[:].set_visible(False)
+    table.tick_params(length=0, labelbottom=False)
+
+
+def draw_risk(figure: Figure, patients: pd.DataFrame, summary: dict[str, float], unit: str) -> None:
+    axes = figure.subplots()
+    for name, marker, colour, happened in (
+        ("Censored", "+", "#999999", False),
+        ("Event", "o", COLOURS[1], True),
+    ):
+        own = patients[patients["event"] == happened]
+        axes.scatter(
+            own["percentile"],
+            own["time"],
+            14,
+            colour,
+            marker=marker,
+            alpha=0.65,
+            linewidths=0.8 * (not happened),
+            label=name,
+        )
+    if patients["percentile"].nunique() > 1:
+        line = np.polyfit(patients["percentile"], patients["time"], 1)
+        axes.plot([0, 100], np.polyval(line, [0, 100]), color="black", linewidth=1.2)
+    rho = "Spearman’s rho {spearman:.2f}; among events {spearman_events:.2f}".format(**summary)
+    axes.set_title(rho, size=10, loc="left")
+    axes.legend(loc="upper right")
+    axes.set(xlabel="Risk percentile", ylabel=f"Time, in {unit}", ylim=(0, None))

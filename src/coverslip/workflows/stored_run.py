@@ -1,0 +1,88 @@
+"""A finished run's models, and the recipes by which to embed new samples for them."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from coverslip.cohort.sources import Source
+from coverslip.encoders.record import AnyEncoder
+from coverslip.encoders.registry import FOLDER, find_encoder
+from coverslip.encoders.weights import look_in
+from coverslip.errors import CoverslipError, some
+from coverslip.features.recipe import Recipe, differences
+from coverslip.learn.predictor import Card, Predictor
+from coverslip.learn.registry import model_name
+from coverslip.settings import PredictSettings
+from coverslip.store.folder import read_manifest
+
+
+def _summary(run: Path) -> dict[str, Any]:
+    manifest = read_manifest(run) or {}
+    if manifest.get("command") != "run" or "summary" not in manifest:
+        raise CoverslipError(
+            f"{run}: holds no finished run. Give the --out folder of `coverslip run`."
+        )
+    return manifest["summary"]
+
+
+def best_predictors(settings: PredictSettings) -> list[Predictor]:
+    """For each target and cohort, the best cross-validated pair that the settings allow."""
+    ranked = [Predictor.load(settings.run / "models" / m) for m in _summary(settings.run)["models"]]
+    model = settings.model and model_name(settings.model)
+    best: dict[tuple[str, str], Predictor] = {}
+    for predictor in ranked:
+        card = predictor.card
+        wishes = (
+            (settings.encoder, card.encoder),
+            (model, card.model),
+            (settings.cohort, card.cohort),
+        )
+        if all(wish is None or wish.casefold() == own.casefold() for wish, own in wishes):
+            best.setdefault((card.target, card.cohort), predictor)
+    if not best:
+        pairs = {
+            f"--encoder {c.encoder} --model {c.model}" + f" --cohort {c.cohort}" * bool(c.by)
+            for c in (predictor.card for predictor in ranked)
+        }
+        raise CoverslipError(
+            f"{settings.run}: has no such pair. Choose from {some(sorted(pairs), 20)}."
+        )
+    for predictor in best.values():
+        model_name(predictor.card.model)  # before any slide is embedded
+    return [best[task] for task in sorted(best)]
+
+
+def _encoder(name: str, settings: PredictSettings) -> AnyEncoder:
+    then = _summary(settings.run).get("weights", {}).get(name)
+    folder = settings.weights or (Path(then) if then and Path(then).exists() else None)
+    if not name.startswith(FOLDER):
+        return look_in(folder, [find_encoder(name)])[0]
+    if not folder or not folder.is_dir():
+        raise CoverslipError(
+            f"{folder or then}: the run's encoder is not there. Give its folder as --weights."
+        )
+    return replace(find_encoder(str(folder)), name=name)
+
+
+def recipe_for(card: Card, source: Source, settings: PredictSettings) -> Recipe:
+    trained_on = card.recipe.get("input", "another tool's features")
+    if trained_on != source.kind:
+        raise CoverslipError(
+            f"{source.path}: holds {source.kind}, but the model was trained on {trained_on}. "
+            f"Give it {trained_on} too."
+        )
+    recipe = Recipe.from_facts(card.recipe, _encoder(card.encoder, settings))
+    if differences(recipe.facts, card.recipe):
+        raise CoverslipError(
+            f"{recipe.record.weights.path or card.encoder}: is not the {card.encoder} that the run "
+            "used. Give the same weights, with --weights."
+        )
+    return recipe
+
+
+def require_same(card: Card, facts: dict[str, Any], source: Source) -> None:
+    if mismatches := differences(facts, card.recipe):
+        raise CoverslipError(
+            f"{source.path}: its features are not those that the model was trained on: "
+            f"{'; '.join(mismatches)}. Give the slides, or features made as in the run."
+        )
