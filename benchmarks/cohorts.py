@@ -48,9 +48,9 @@ def classic(name):
     return _write(name, ((s, features[bag == n]) for n, s in enumerate(table["sample"])), table)
 
 
-def needles(patients=120, tiles=4000, width=1024, shift=12.0, stained=False):
+def needles(patients=120, tiles=4000, width=1024, shift=12.0, stained=False, only=None):
     """Synthetic. In a positive slide, 1% of tiles are shifted. `stained` also shifts each slide."""
-    rng, table = np.random.default_rng(0), _numbered(np.arange(patients) % 2, 5)
+    rng, table = np.random.default_rng(0), _numbered(np.arange(patients) % 2, 5)[:only]
     direction = np.linalg.qr(rng.normal(size=(width, 1)))[0].T
     # Real features vary mostly along a few directions.
     axes = (rng.normal(size=(16, width)) / 4).astype(np.float32)

@@ -18,6 +18,8 @@ from coverslip.ledger import Ledger
 GLASS = 243
 # Sixteen times fewer tiles than the default, for tests in which the pixels do not matter.
 COARSE = {"encoder": "resnet18", "mpp": 2.0}
+# One fit a fold in place of six, for tests in which tuning does not matter.
+ONE_FIT = {"inner_folds": 1, "damp": 0}
 
 
 def cli(*arguments):
@@ -107,9 +109,41 @@ def stored_vectors(folder):
 
 
 def auroc(result, model, split="cv"):
-    rows = result.metrics.query("metric == 'auroc' and model == @model and split == @split")
-    return rows["value"].item()
+    return metric(result, "auroc", model, split)
 
 
 def reasons(result):
     return dict(zip(result.excluded["sample"], result.excluded["reason"], strict=True))
+
+
+def outcome_cohort(folder, patients=90, seed=0, prefix="p"):
+    """Bags in which a hidden severity shifts every tile, and an outcome of each kind from it."""
+    rng = np.random.default_rng(seed)
+    severity, names = rng.normal(size=patients), [f"{prefix}{n:03d}" for n in range(patients)]
+    bags = [rng.normal(size=(rng.integers(1, 9), 8)).astype(np.float32) for _ in names]
+    write_bags(
+        folder,
+        {n: bag + s * (np.arange(8) < 3) for n, bag, s in zip(names, bags, severity, strict=True)},
+    )
+    death, loss = (
+        400 * np.exp(0.4 * rng.normal(size=patients) - severity),
+        rng.exponential(1500, patients),
+    )
+    return pd.DataFrame(
+        {
+            "patient": names,
+            "days": np.minimum(death, loss).round(),
+            "dead": (death < loss) * 1,
+            "label": np.where(severity > 0, "yes", "no"),
+            "grade": np.array(["low", "mid", "high"])[np.digitize(severity, [-0.5, 0.5])],
+            "score": 50 + 10 * severity,
+            "noise": rng.normal(size=patients),
+            "site": rng.choice(["A", "B", "C"], patients),
+            "fold": np.arange(patients) % 3,
+        }
+    )
+
+
+def metric(result, name, model, split="cv"):
+    rows = result.metrics.query("metric == @name and model == @model and split == @split")
+    return rows["value"].item()

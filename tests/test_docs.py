@@ -28,7 +28,8 @@ def test_the_python_example_runs(demo, tmp_path, monkeypatch, capsys):
     shutil.copy(demo / "phantom/cohort.csv", tmp_path)
     shutil.copytree(demo / "features", tmp_path / "results/features")
     monkeypatch.chdir(tmp_path)
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/run.md").read_text(), re.S)[1], {})
+    pages = ((ROOT / f"docs/{name}.md").read_text() for name in ("run", "validation"))
+    exec("\n".join(re.search(r"```python\n(.*?)```", page, re.S)[1] for page in pages), {})
     assert (
         "AUROC of" in capsys.readouterr().out
         and (tmp_path / "predictions/predictions.csv").exists()

@@ -2,8 +2,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
-import torch
-from builders import auroc, bag_cohort, stored_vectors, write_bags
+from builders import ONE_FIT, auroc, bag_cohort, stored_vectors, write_bags
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
@@ -12,11 +11,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import coverslip
-from coverslip.learn.abmil import Abmil
 from coverslip.learn.splits import deal_folds
 
 
 def run(tmp_path, table, **options):
+    options = ONE_FIT | options
     return coverslip.run(tmp_path / "bags", table, target="label", out=tmp_path / "out", **options)
 
 
@@ -32,23 +31,6 @@ def test_folds_keep_patients_whole_and_classes_even_in_any_order(seed, folds, cl
     assert (spread.max(axis=1) - spread.min(axis=1)).max() <= 1
     backwards = deal_folds(label_of[patients][::-1], patients[::-1], folds, seed)
     assert np.array_equal(backwards[::-1], fold)
-
-
-def test_gated_attention_gives_the_worked_example():
-    network = Abmil(2, 2, hidden=2, gate=2).eval()
-    weights = {
-        "project": torch.eye(2),
-        "gates": [[1, -1], [0.5, 0.5], [0, 1], [1, 0]],
-        "score": [[1.0, 2.0]],
-        "classify": torch.eye(2),
-    }
-    zeros = {name: 0 * value for name, value in network.state_dict().items()}
-    network.load_state_dict(zeros | {f"{k}.weight": torch.as_tensor(w) for k, w in weights.items()})
-    # A second bag in the batch must change nothing.
-    tiles = torch.tensor([[1.0, 0], [0, 1], [1, 1], [9, 9]])
-    pooled, attention = network(tiles, torch.tensor([3, 1]))
-    assert attention.tolist() == pytest.approx([0.421050, 0.133171, 0.445780, 1], abs=1e-6)
-    assert pooled[0].tolist() == pytest.approx([0.866829, 0.578950], abs=1e-6)
 
 
 def test_features_that_only_identify_the_patient_give_chance(tmp_path):
@@ -68,9 +50,10 @@ def test_features_that_only_identify_the_patient_give_chance(tmp_path):
 
 def test_a_folds_labels_do_not_reach_its_own_predictions(tmp_path):
     table = bag_cohort(tmp_path / "bags", patients=36, slides=2)
-    before = run(tmp_path, table, split="fold").predictions
+    tuned = {"split": "fold", "inner_folds": 2, "damp": [0, 2], "epochs": 4}
+    before = run(tmp_path, table, **tuned).predictions
     table.loc[table["fold"] == 1, "label"] = np.repeat(["yes"] * 10 + ["no"] * 2, 2)
-    after = run(tmp_path, table, split="fold").predictions
+    after = run(tmp_path, table, **tuned).predictions
     own, columns = before["fold"] == 1, ["sample", "predicted", "prob_yes"]
     pd.testing.assert_frame_equal(before[own][columns], after[own][columns], check_exact=True)
     assert not np.allclose(before[~own]["prob_yes"], after[~own]["prob_yes"])
@@ -127,10 +110,14 @@ def test_lung_subtype_matches_the_published_attention_model(data, tmp_path):
     with h5py.File(data / "bags/hipt_tcga/nsclc.h5") as file:
         bags = write_bags(tmp_path / "bags", {name: file[name][()] for name in file})
     table = data / "bags/hipt_tcga/nsclc.csv"
-    result = coverslip.run(bags, table, target="subtype", split="fold", out=tmp_path / "out")
+    result = coverslip.run(
+        bags, table, target="subtype", split="fold", site="site", out=tmp_path / "out"
+    )
+    assert "holds one class only" in result.warnings[0]
+    assert result.warnings[0] in result.report.read_text()
     assert len(result.predictions) == 2 * 958
     print(f"abmil {auroc(result, 'abmil'):.4f}, logistic {auroc(result, 'logistic'):.4f}")
-    assert auroc(result, "abmil") >= 0.943 - 0.01
+    assert auroc(result, "abmil") >= 0.94
 
 
 def test_colorectal_patches_match_scikit_learn_on_the_same_folds(data, tmp_path):

@@ -85,7 +85,7 @@ def test_a_map_places_tiles_by_their_coordinates():
 
 def test_the_roc_curve_has_the_reported_area():
     rng = np.random.default_rng(0)
-    rows = pd.DataFrame({"label": ["a", "b"] * 45, "fold": np.arange(90) // 30})
+    rows = pd.DataFrame({"label": ["a", "b"] * 45, "repeat": 0, "fold": np.arange(90) // 30})
     rows["prob_b"] = rng.normal(rows["label"] == "b") + 2 * rows["fold"]
     areas = [roc_auc_score(fold["label"], fold["prob_b"]) for _, fold in rows.groupby("fold")]
     x, y = mean_roc(rows, "b")

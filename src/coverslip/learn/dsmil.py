@@ -14,6 +14,8 @@ class Dsmil(BagNetwork):
         inner = size // 4
         self.project, self.query = nn.Linear(width, inner), nn.Linear(inner, inner)
         self.classify = nn.Linear(outputs * width, outputs)
+        # It sees the features directly, so an early stop would leave its random start behind.
+        nn.init.zeros_(self.classify.weight)
 
     def _streams(self, batch: Packed) -> tuple[Tensor, Tensor, Tensor]:
         outputs = self.instance.out_features

@@ -28,14 +28,20 @@ _VERSION = version("coverslip")
 def _grid(training: Training, sized: bool, loss: str) -> list[Point]:
     settings, bags = training.settings, training.bags
     sizes, points = [sum(bags.sizes(row)) for row in range(len(bags))], []
-    axes = settings.rate, settings.size if sized else settings.size[:1], settings.bag_size
+    # All bag sizes that hold the largest bag are the same.
+    whole = min((size for size in settings.bag_size if size >= max(sizes)), default=None)
+    axes = (
+        settings.rate,
+        settings.size if sized else settings.size[:1],
+        [size for size in settings.bag_size if size < max(sizes) or size == whole],
+    )
     for rate, size, bag_size, damp in product(*axes, settings.damp):
         # Enough steps in an epoch for a small cohort, and in a second for large bags.
         fitting = min(len(bags) / 10, _STEP_TILES / np.minimum(sizes, bag_size).mean())
         usual = int(np.clip(fitting, 16 if loss == "cox" else 2, 32))
         for batch_size in settings.batch_size or [usual]:
-            points.append(Point(rate, size, min(bag_size, max(sizes)), batch_size, damp))
-    return list(dict.fromkeys(points))
+            points.append(Point(rate, size, bag_size, batch_size, damp))
+    return points
 
 
 def _stopping_sets(training: Training) -> list[np.ndarray]:

@@ -21,6 +21,7 @@ Build = Callable[[int, int, int], BagNetwork]
 _APPLIED_TILES, _APPLIED_BAGS = 8_192, 64
 _STOPPING_TILES = 2  # times the bag size
 _AVERAGING = 0.95
+_LEAST_STEPS = 6  # in an epoch: a small cohort is passed through several times
 _GAIN, _SHARE_OF_GAIN = 1e-3, 0.05  # an epoch must gain both: so much, and of all gained so far
 GLOBAL_SEED = threading.RLock()
 """Held while torch's own generator is seeded."""
@@ -64,9 +65,12 @@ class Packer:
 
 
 def _batches(strata: np.ndarray, steps: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """Each gets its share of every class, or of the events."""
-    order = np.lexsort((rng.random(len(strata)), strata))
-    return [order[step::steps] for step in rng.permutation(steps)]
+    """An epoch. Each batch gets its share of every class, or of the events."""
+    batches: list[np.ndarray] = []
+    while len(batches) < _LEAST_STEPS:
+        order = np.lexsort((rng.random(len(strata)), strata))
+        batches += [order[step::steps] for step in rng.permutation(steps)]
+    return batches
 
 
 def train(
@@ -105,7 +109,7 @@ def train(
 
     best: Tensors = {}
     first_loss = best_loss = np.inf
-    progress, means = 0, list(averaged.parameters())
+    progress, taken, means = 0, 0, list(averaged.parameters())
     for epoch in range(settings.epochs):
         for batch in _batches(strata, steps, rng):
             training.workshop.check()
@@ -114,8 +118,9 @@ def train(
             network.zero_grad()
             network.loss(packed, objective, torch.tensor(rows, device=device)).backward()
             step()
+            taken += 1
             with torch.no_grad():
-                torch._foreach_lerp_(means, weights, 1 - _AVERAGING)  # type: ignore[arg-type]
+                torch._foreach_lerp_(means, weights, max(1 - _AVERAGING, 1 / taken))  # type: ignore[arg-type]
         loss, outputs = judge()
         first_loss = first_loss if epoch else loss
         if loss < best_loss - max(_GAIN, _SHARE_OF_GAIN * (first_loss - loss)):

@@ -30,7 +30,7 @@ _LOSSES = {
 _AXES = {
     "rate": "learning rate",
     "size": "width",
-    "bag_size": "tiles per bag",
+    "bag_size": "tiles per bag at most",
     "batch_size": "bags per step",
     "damp": "principal components damped",
 }
@@ -57,14 +57,18 @@ def _cohort(found: Findings, study: Study) -> str:
         detail = f"median {target.units['label'].median():g}"
     pooled = ", pooled by patient" if target.level == "patient" else ""
     tested = found.best.rows["test"]["patient"].nunique() if "test" in found.best.rows else 0
-    test = (
-        f", and once on {count(tested, 'patient')} set aside beforehand, after a refit on the rest"
-    )
+    test = f"; {count(tested, 'patient')} were set aside beforehand as a test set" * bool(tested)
     return (
         f"We predicted {found.name} in {count(len(patients), 'patient')} ({detail}) from "
-        f"{count(len(target.files), 'image')}{pooled}. It was assessed by {found.design('cv')}, "
-        f"grouped by patient{test * bool(tested)}."
+        f"{count(len(target.files), 'image')}{pooled}{test}."
     )
+
+
+def _design(findings: list[Findings]) -> str:
+    designs = _listed((found.design("cv") for found in findings), "or")
+    tested = any("test" in found.best.rows for found in findings)
+    test = ", and then refitted and scored once on the test set" * tested
+    return f"Models were assessed by {designs}, grouped by patient{test}."
 
 
 def _features(facts: dict[str, Any]) -> str:
@@ -98,6 +102,8 @@ def _training(findings: list[Findings], study: Study) -> str:
     text = f"We fitted {_listed(_MODELS.get(name, f'our own network, {name}') for name in names)}."
     if networks := [v for v in validations if v.final.card.model not in LINEAR]:
         tried = {axis: sorted({t[axis] for v in networks for t in v.trials}) for axis in _AXES}
+        if not study.batch_size and len(steps := tried["batch_size"]) > 1:
+            tried["batch_size"] = [f"{steps[0]} to {steps[-1]}"]
         tuned = any(not trial["chosen"] for v in networks for trial in v.trials)
         grid = "; ".join(f"{_AXES[axis]} {_listed(values, 'or')}" for axis, values in tried.items())
         members = max(int(v.final.tensors["members"].item()) for v in networks)
@@ -151,7 +157,7 @@ def methods_paragraph(
     study: Study, findings: list[Findings], recipes: list[dict[str, Any]], versions: dict[str, str]
 ) -> str:
     sentences = [*(_cohort(found, study) for found in findings), *map(_features, recipes)]
-    sentences += [_training(findings, study), *_statistics(findings, study)]
+    sentences += [_training(findings, study), _design(findings), *_statistics(findings, study)]
     sentences.append(
         f"We used Coverslip {versions['coverslip']} with PyTorch {versions['torch']}, and seed "
         f"{study.seed}."

@@ -86,8 +86,11 @@ def _characteristics(found: Findings) -> pd.DataFrame | None:
     if long.empty:
         return None
     keys = ["characteristic", "level"]
-    wide = long.pivot_table("summary", keys, "group", "first", sort=False)
-    return wide.set_index(long.groupby(keys, sort=False)["p"].first().loc[wide.index], append=True)
+    rows = long.groupby(keys, sort=False)["p"].first()
+    wide = long.pivot_table("summary", keys, "group", "first").loc[
+        rows.index, long["group"].unique()
+    ]
+    return wide.set_index(rows, append=True)
 
 
 def _section(found: Findings, gallery: Gallery) -> dict[str, Any]:

@@ -1,0 +1,92 @@
+"""Do intervals cover, and tests hold their level, on cohorts with no signal? Prints a table.
+
+Usage: simulations.py [LINEAR_COHORTS [MIL_COHORTS]]
+
+Each cohort has 100 patients with bags of 8 tiles by 20 features, and goes through the same
+validation as `run`, at its defaults: five folds, with all tuning inside them.
+"""
+
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import torch
+from measure import header, row
+
+from coverslip.cohort.targets import Target
+from coverslip.features.feature_set import FeatureSet
+from coverslip.learn.registry import linear_model_for
+from coverslip.learn.splits import make_splits
+from coverslip.learn.validation import validate
+from coverslip.learn.workshop import open_workshop
+from coverslip.report.tables import risk_summary
+from coverslip.settings import Study
+from coverslip.stats.comparisons import difference
+from coverslip.store.features import Features
+from coverslip.threads import available_cores
+
+PATIENTS, TILES, WIDTH = 100, 8, 20
+NAMES = [f"p{number:03d}" for number in range(PATIENTS)]
+EFFECTS = {"classes": 0.55, "survival": 0.5}  # about AUROC 0.8, or C 0.7
+
+
+def draw_target(kind, rng):
+    """The task, and the hidden value that drives it."""
+    units = pd.DataFrame({"sample": NAMES, "patient": NAMES, "files": [(n,) for n in NAMES]})
+    if kind == "classes":
+        hidden = rng.permutation(PATIENTS) % 2
+        units["label"] = hidden.astype(str)
+        return Target("y", "", "patient", kind, units, ["0", "1"], "1"), hidden
+    hidden = rng.normal(size=PATIENTS)
+    death, loss = rng.exponential(np.exp(-hidden)), rng.exponential(1.5, PATIENTS)
+    units = units.assign(time=np.minimum(death, loss), event=death < loss)
+    return Target("survival", "", "patient", kind, units), hidden
+
+
+def draw_features(rng, signal):
+    bags = rng.normal(size=(PATIENTS, TILES, WIDTH)).astype(np.float32)
+    bags[:, :, 0] += np.reshape(signal, (-1, 1))
+    read = lambda number: Features(bags[number], None, {})  # noqa: E731
+    return FeatureSet(
+        {"encoder": "noise"}, dict(zip(NAMES, range(PATIENTS), strict=True)), read=read
+    )
+
+
+def one_cohort(kind, model, with_power, seed):
+    """`model` on noise, against the linear model on other noise, and on a signal."""
+    rng, study = np.random.default_rng(seed), Study.parse({"source": ".", "out": ".", "seed": seed})
+    (target, hidden), linear = draw_target(kind, rng), linear_model_for(kind)
+    splits, trials = make_splits(target, study), [(model or linear, 0), (linear, 0)]
+    trials += [(linear, EFFECTS[kind] * hidden)] * (seed < with_power)
+    with open_workshop(torch.device("cpu"), 1) as workshop:
+        found = [
+            validate(target, splits, draw_features(rng, s), m, study, workshop) for m, s in trials
+        ]
+    noise, other, *signal = (validation.scores["cv"] for validation in found)
+    result = {"value": noise.main.value, "covers": noise.main.ci_low <= 0.5 <= noise.main.ci_high}
+    result["rejects"] = difference(noise, other).p < 0.05
+    if signal:
+        result |= {"power": difference(signal[0], noise).p < 0.05, "signal": signal[0].main.value}
+    if kind == "survival":
+        result["log_rank"] = risk_summary(found[0], "cv")["p"] < 0.05
+    return result
+
+
+if __name__ == "__main__":
+    linear, mil = [*map(int, sys.argv[1:]), *(1000, 200)[len(sys.argv) - 1 :]]
+    columns = "mean (SE)", "covers 0.5", "paired test rejects", "log-rank rejects", "power (at)"
+    header("No signal", "task", "model", "cohorts", *columns)
+    with ProcessPoolExecutor(available_cores()) as pool:
+        for model, cohorts in ((None, linear), ("abmil", mil)):
+            for kind in EFFECTS if cohorts else ():
+                work = partial(one_cohort, kind, model, 200)
+                table = pd.DataFrame(pool.map(work, range(cohorts), chunksize=5)).astype(float)
+                mean = table.mean()
+                shares = (
+                    f"{mean[n]:.1%}" if n in mean else "" for n in ("covers", "rejects", "log_rank")
+                )
+                cells = f"{mean['value']:.3f} ({table['value'].sem():.3f})", *shares
+                power = f"{mean['power']:.0%} ({mean['signal']:.2f})"
+                row(kind, model or linear_model_for(kind), cohorts, *cells, power)
