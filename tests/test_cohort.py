@@ -8,7 +8,7 @@ from coverslip.cohort.duplicates import drop_duplicates
 from coverslip.cohort.link import link
 from coverslip.cohort.sources import Sample, Source, find_samples
 from coverslip.cohort.table import table_from_frame
-from coverslip.cohort.targets import make_target
+from coverslip.cohort.targets import labelled_target, with_positive
 from coverslip.ledger import Ledger
 from coverslip.settings import Settings
 
@@ -26,7 +26,7 @@ def patients(cohort):
 
 def target(cohort, ledger=None, level=None, positive=None):
     level = level or cohort.rows_name
-    return make_target(cohort, "y", ledger or Ledger(), level=level, positive=positive, split=None)
+    return with_positive(labelled_target(cohort, "y", ledger or Ledger(), level=level), positive)
 
 
 @pytest.mark.parametrize(

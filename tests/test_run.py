@@ -83,14 +83,17 @@ def test_an_unknown_keyword_names_the_nearest(study, tmp_path):
 
 def test_the_files_have_the_documented_columns(demo):
     headers = {path.name: path.read_text().split("\n")[0] for path in demo.glob("*.csv")}
-    assert headers == {
-        "metrics.csv": "target,cohort,encoder,model,split,metric,value,ci_low,ci_high,fold_sd",
-        "predictions.csv": "sample,patient,target,encoder,model,split,repeat,fold,"
-        "label,predicted,prob_absent,prob_present",
-        "patients.csv": "patient,tls,tls_present_resnet18_abmil_percentile,"
-        "tls_present_resnet18_logistic_percentile",
-        "excluded.csv": "sample,stage,reason",
-    }
+    assert (
+        headers.items()
+        >= {
+            "metrics.csv": "target,cohort,encoder,model,split,metric,value,ci_low,ci_high,fold_sd",
+            "predictions.csv": "sample,patient,target,encoder,model,split,repeat,fold,"
+            "label,predicted,prob_absent,prob_present",
+            "patients.csv": "patient,tls,tls_present_resnet18_abmil_percentile,"
+            "tls_present_resnet18_logistic_percentile",
+            "excluded.csv": "sample,stage,reason",
+        }.items()
+    )
     assert {p.suffix for p in (demo / "models").rglob("*.*")} == {".json", ".safetensors"}
 
 

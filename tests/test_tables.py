@@ -180,7 +180,7 @@ def test_folders_and_their_tables_are_pooled(tmp_path):
 def survival(tmp_path, columns, **options):
     table = pd.DataFrame({"patient": list("abc"), **columns})
     result = check(tmp_path, "abc", table, **options)
-    return result.problems or result.survival.to_numpy().tolist()
+    return result.problems if result.survival is None else result.survival.to_numpy().tolist()
 
 
 @pytest.mark.parametrize(

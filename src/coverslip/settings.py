@@ -20,6 +20,7 @@ from coverslip.errors import CoverslipError, suggest
 MIN_MPP, MAX_MPP = 0.05, 40.0
 MIN_FOCUS = 0.18
 MAX_FOLDS = 100
+PATIENCE, LONG_PATIENCE = 5, 20
 POSITIONAL = ("name", "run", "source", "table")
 PATH_SETTINGS = (
     "source",
@@ -231,7 +232,12 @@ class TrainingSettings(Options):
     )
     decay: float = Field(0.1, ge=0, le=100, description="Weight decay.")
     epochs: int = Field(100, ge=1, le=10_000, description="The most epochs.")
-    patience: int = Field(5, ge=1, description="Stop after this many epochs without a gain.")
+    patience: int | None = Field(
+        None,
+        ge=1,
+        description=f"Epochs without a gain before stopping. Default: {PATIENCE}, or "
+        f"{LONG_PATIENCE} while the loss has stayed flat.",
+    )
 
     def loss_for(self, kind: str) -> str:
         return self.loss if self.loss in _LOSSES[kind] else _LOSSES[kind][0]

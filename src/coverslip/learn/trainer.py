@@ -14,6 +14,7 @@ from coverslip.learn.model import Tensors, Training
 from coverslip.learn.objectives import Objective
 from coverslip.learn.packed import BagNetwork, Packed
 from coverslip.learn.scaling import Scaling
+from coverslip.learn.stopping import Stopping
 
 Build = Callable[[int, int, int], BagNetwork]
 """(feature width, outputs, size) to a network."""
@@ -22,7 +23,6 @@ _APPLIED_TILES, _APPLIED_BAGS = 8_192, 64
 _STOPPING_TILES = 2  # times the bag size
 _AVERAGING = 0.95
 _LEAST_STEPS = 6  # in an epoch: a small cohort is passed through several times
-_GAIN, _SHARE_OF_GAIN = 1e-3, 0.05  # an epoch must gain both: so much, and of all gained so far
 GLOBAL_SEED = threading.RLock()
 """Held while torch's own generator is seeded."""
 
@@ -108,8 +108,7 @@ def train(
         return objective.loss(outputs, torch.tensor(held, device=device)).item(), outputs
 
     best: Tensors = {}
-    first_loss = best_loss = np.inf
-    progress, taken, means = 0, 0, list(averaged.parameters())
+    stop, taken, means = Stopping(settings.patience), 0, list(averaged.parameters())
     for epoch in range(settings.epochs):
         for batch in _batches(strata, steps, rng):
             training.workshop.check()
@@ -122,16 +121,13 @@ def train(
             with torch.no_grad():
                 torch._foreach_lerp_(means, weights, max(1 - _AVERAGING, 1 / taken))  # type: ignore[arg-type]
         loss, outputs = judge()
-        first_loss = first_loss if epoch else loss
-        if loss < best_loss - max(_GAIN, _SHARE_OF_GAIN * (first_loss - loss)):
-            progress = epoch
-        if loss < best_loss or not best:
+        if loss < stop.best or not best:
             state = {f"network.{name}": value for name, value in averaged.state_dict().items()}
             best = {
                 name: t.cpu().numpy().copy() for name, t in (state | {"outputs": outputs}).items()
             }
-            best_loss = loss if np.isfinite(loss) else np.inf
-            best |= {"epoch": np.array([epoch + 1]), "loss": np.array([best_loss])}
-        if epoch - progress >= settings.patience:
+            best["epoch"] = np.array([epoch + 1])
+            best["loss"] = np.array([loss if np.isfinite(loss) else np.inf])
+        if stop.is_due(loss):
             break
     return best

@@ -6,7 +6,7 @@ from typing import Any
 from coverslip.errors import count
 from coverslip.learn.registry import LINEAR
 from coverslip.report.findings import Findings
-from coverslip.settings import Study
+from coverslip.settings import LONG_PATIENCE, PATIENCE, Study
 
 _MODELS = {
     "abmil": "gated attention pooling (Ilse et al., 2018)",
@@ -107,6 +107,7 @@ def _training(findings: list[Findings], study: Study) -> str:
         tuned = any(not trial["chosen"] for v in networks for trial in v.trials)
         grid = "; ".join(f"{_AXES[axis]} {_listed(values, 'or')}" for axis, values in tried.items())
         members = max(int(v.final.tensors["members"].item()) for v in networks)
+        patience = study.patience or f"{PATIENCE}, or {LONG_PATIENCE} while the loss stayed flat"
         inner = f"{members} inner folds" if members > 1 else "a held-back part"
         text += (
             " Networks minimised "
@@ -114,7 +115,7 @@ def _training(findings: list[Findings], study: Study) -> str:
             f"{'AdamW' if study.optimiser == 'adamw' else 'AdoptAtan2'} ({grid}; weight decay "
             f"{study.decay:g}) for up to {study.epochs} epochs, with weights averaged over recent "
             "steps. Early stopping (patience "
-            f"{study.patience}){' and the choice of settings' * tuned} "
+            f"{patience}){' and the choice of settings' * tuned} "
             f"used the loss on {inner} of the training patients"
             f"{', whose models were averaged' * (members > 1)}."
         )

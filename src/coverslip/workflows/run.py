@@ -70,17 +70,17 @@ def run(source: Paths = None, table: Tables = None, **options: Any) -> RunResult
 
     with out.listing_exclusions(ledger):
         # Splitting comes first and again after each loss, so a hopeless study costs nothing.
-        tasks = _draft_tasks(cohort, study, ledger)
+        tasks = make_tasks(cohort, study, ledger)
         asked_models(study, tasks)
         recipes = choose_recipes(inputs.source, study, ledger)
         usable = inputs.survey(_files(tasks), recipes, study, ledger)
         cohort = drop_duplicates(cohort.keep(set(usable.contents)), usable.contents, ledger)
-        tasks = _draft_tasks(cohort, study, ledger)
+        tasks = _remake_tasks(cohort, study, ledger)
         for target, _ in tasks:
             ledger.say(describe(target))
         feature_sets = obtain_features(usable, _files(tasks), recipes, study, ledger)
         cohort = cohort.keep(set.intersection(*(features.samples for features in feature_sets)))
-        tasks = make_tasks(cohort, study, ledger)
+        tasks = _remake_tasks(cohort, study, ledger)
         _announce(tasks, study, ledger)
         findings = compare(tasks, feature_sets, cohort, study, ledger, out.path / UNFINISHED)
 
@@ -140,16 +140,13 @@ def _write_study(
     out.write("study.toml", study_file(request.settings, resolved))
 
 
-def _draft_tasks(cohort: Cohort, study: Study, ledger: Ledger) -> list[Task]:
-    """Counts may still change, so only what is left out is kept."""
-    draft = Ledger(silent=True)
+def _remake_tasks(cohort: Cohort, study: Study, ledger: Ledger) -> list[Task]:
+    """After files were lost. The rules were stated the first time."""
+    again = Ledger(silent=True)
     try:
-        return make_tasks(cohort, study, draft)
+        return make_tasks(cohort, study, again)
     finally:
-        ledger.take_exclusions(draft)
-        for rule in draft.rules:
-            if rule.startswith(("Cohort ", "A TCGA")):
-                ledger.rule(rule)
+        ledger.take_exclusions(again)
 
 
 def _files(tasks: list[Task]) -> set[str]:
@@ -157,6 +154,8 @@ def _files(tasks: list[Task]) -> set[str]:
 
 
 def _announce(tasks: list[Task], study: Study, ledger: Ledger) -> None:
+    for reason in sorted({e.reason for e in ledger.exclusions if e.stage == "cohort"}):
+        ledger.rule(f"A cohort is left out. {reason}")
     for target, splits in tasks:
         ledger.rule(describe(target))
         pooled = target.level == "patient"

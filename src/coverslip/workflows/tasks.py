@@ -116,7 +116,6 @@ def tasks_of(target: Target, cohort: Cohort, study: Study, ledger: Ledger) -> li
             tasks.append((part, make_splits(part, study)))
         except CoverslipError as error:
             refusals.append(error)
-            ledger.rule(f"Cohort {name} is left out. {error}")
             for sample in part.files:
                 ledger.exclude(sample, "cohort", str(error))
     if not tasks:
