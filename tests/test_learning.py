@@ -97,7 +97,7 @@ def test_a_rare_class_is_called_and_its_probability_is_not_inflated(tmp_path):
     [
         ({"fold": [0, 1] * 30}, r"30 patients on two sides \(p000"),
         ({"fold": "a"}, "two or more fold numbers"),
-        ({"fold": np.repeat([0, 1] * 15, 2)}, "too few patients.*without fold 0"),
+        ({"fold": np.repeat([0, 1] * 14 + [0, 0], 2)}, "too few patients.*without fold 0"),
     ],
 )
 def test_unsound_splits_are_refused(tmp_path, change, message):

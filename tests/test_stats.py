@@ -160,3 +160,19 @@ def test_calibration_is_scikit_learns():
     chances = held_out.scores[:, 1]
     expected = calibration_curve(labels, chances, n_bins=10, strategy="quantile")
     assert np.allclose(calibration(held_out, chances, 1)[["observed", "predicted"]].T, expected)
+
+
+@pytest.mark.parametrize("patients", [2, 3, 5, 30])
+def test_a_correlation_of_noise_seldom_beats_chance_however_few_the_patients(patients):
+    rng, rows, claims = np.random.default_rng(0), np.arange(patients), []
+    for values, predicted in rng.normal(size=(200, 2, patients)):
+        truth = Truth("number", values, rows >= 0)
+        held_out = HeldOut(truth=truth, scores=predicted, patients=rows, folds=0 * rows)
+        claims.append(beats_chance(score(held_out, 0, 50)))
+    assert np.mean(claims) <= 0.05
+
+
+def test_one_misranked_pair_does_not_blow_up_the_interval():
+    labels, folds = np.arange(30) % 2, np.arange(30) // 6
+    scores = np.r_[1.5, 1, labels[2:] * 2.0]
+    assert 0.55 < auroc_row(binary(labels, scores, folds=folds))["ci_low"] < 0.8

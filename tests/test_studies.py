@@ -231,7 +231,7 @@ def test_a_users_own_model_serves_run_and_predict(run, table, tmp_path, monkeypa
         ({"target": "label", "regression": True}, "needs plain numbers"),
         (
             {"target": "label", "site": "label", "leave_site_out": True},
-            "cannot be told apart|too few",
+            "cannot be told apart",
         ),
         ({"target": "label", "external": "fold>=0"}, "every usable row"),
     ],
@@ -266,3 +266,25 @@ def test_kidney_survival_matches_the_reference_and_its_site_is_called_out(data, 
     assert min(metric(result, "c_index", model) for model in ("cox", "abmil")) >= 0.68
     assert metric(result, "c_index", "site-only") == pytest.approx(0.64, abs=0.01)
     assert "Site alone predicts" in result.warnings[0]
+
+
+def test_a_patient_of_unknown_site_is_on_neither_side(run, table):
+    table.loc[:4, "site"] = None
+    for options in ({"external": "site!=A"}, {"site": "site", "leave_site_out": True}):
+        result = run(table, model="cox", **SURVIVAL | options)
+        assert sorted(reasons(result)) == list(table["patient"][:5]) and len(result.patients) == 85
+
+
+def test_what_cannot_be_ranked_is_said_and_does_not_narrow_the_interval(run, table):
+    table["site"] = np.where(table.index < 12, "mixed", table["label"] + table["site"])
+    result = run(table, target="label", model="logistic", site="site", leave_site_out=True)
+    assert "Only 12 of them" in result.summary and "87% of the samples" in result.warnings[0]
+    assert result.metrics["ci_low"][0] < 0.7
+    result = run(table, target="label", model="logistic", external="site=noA")
+    assert "test set of label lacks two classes" in result.warnings[0]
+
+
+def test_a_covariate_called_time_leaves_the_survival_times_alone(run, table):
+    table = table.rename(columns={"noise": "time"})
+    result = run(table, target="label", model=["logistic", "cox"], covariate="time", **SURVIVAL)
+    assert np.allclose(result.patients[["time", "time_column"]], table[["days", "time"]])

@@ -246,7 +246,8 @@ class TrainingSettings(Options):
 class Study(SurvivalSettings, TrainingSettings, EmbedSettings):
     target: Names = Field([], description="The column to predict. Repeatable.")
     positive: str | None = Field(
-        None, description="The positive class. Default: the plain one (1, yes), else the rarer."
+        None,
+        description="The positive class. Default: the plain one (1, yes), the higher, or the rarer.",
     )
     order: CommaNames = Field([], description="The grades in their order, such as low,mid,high.")
     regression: bool = Field(False, description="The targets are numbers, not classes.")

@@ -96,7 +96,7 @@ def read_survival(
     found = lines.groupby("patient")[["time", "event"]].first()
     if "follow-up" in values:
         last_seen = values["follow-up"].groupby(lines["patient"]).max()
-        found["time"] = found["time"].where(found["event"] == 1, last_seen)
+        found["time"] = found["time"].where(found["event"] == 1, last_seen.fillna(found["time"]))
 
     faults = {"no status": found["event"].isna(), "no time": found["time"].isna()}
     faults["a negative time"] = found["time"] < 0

@@ -131,7 +131,13 @@ def _positive_class(target: Target, asked: str | None) -> str | None:
         if len(affirmed) == 1
         else [n for n in affirmed if n.casefold() == "1" or words[n][-1] in _PLAINLY_POSITIVE]
     )
-    return plain[0] if len(plain) == 1 else str(target.counts()["patients"][::-1].idxmin())
+    if len(plain) == 1:
+        return plain[0]
+    return (
+        target.classes[1]
+        if target.kind == "grades"
+        else str(target.counts()["patients"][::-1].idxmin())
+    )
 
 
 def leave_out(
@@ -168,7 +174,7 @@ def labelled_target(
                 "Add it to --order, or leave it out with --where."
             )
         classes.sort(key=lambda name: places[name.casefold()])
-    kind: Kind = "grades" if order and len(classes) > 2 else "classes"
+    kind: Kind = "grades" if order else "classes"
     return Target(column, cohort.table.name, level, kind, units, classes)
 
 

@@ -35,13 +35,23 @@ def _one_of(cells: pd.Series, text: str, context: str) -> pd.Series:
     return chosen
 
 
-def rows_where(table: Table, condition: str, flag: str = "--where") -> pd.Series:
+def _parse(table: Table, condition: str, flag: str) -> tuple[str, str, str, str]:
     context = f"{table.name}: {flag} {condition!r}"
     parts = _CONDITION.fullmatch(condition.strip())
     if not parts or "\n" in condition:
         raise CoverslipError(f"{context} is not of the form COL=a,b or COL!=a,b or COL>=N.")
     name, sign, text = parts[1].strip("`'\" "), " ".join(parts[2].lower().split()), parts[3]
-    column = table.find(name, flag)
+    return context, table.find(name, flag), sign, text
+
+
+def rows_unknown(table: Table, condition: str, flag: str) -> pd.Series:
+    """Those whose cell is missing, unless the condition asks just that."""
+    _, column, _, text = _parse(table, condition, flag)
+    return is_missing(table.cells[column]) & bool(text.strip())
+
+
+def rows_where(table: Table, condition: str, flag: str = "--where") -> pd.Series:
+    context, column, sign, text = _parse(table, condition, flag)
     if sign not in _ORDERINGS:
         chosen = _one_of(table.cells[column], text, context)
         return ~chosen if sign in ("!=", "not in") else chosen

@@ -22,8 +22,8 @@ def _unit_rows(target: Target, validation: Validation, split: str) -> np.ndarray
 @dataclass(frozen=True)
 class SiteCheck:
     sites: int
-    of_one_class: int
-    """The sites that hold only one class."""
+    pure_share: float
+    """Of the samples, in sites that hold only one class."""
     alone: dict[str, Scores]
     """Empty where each fold is a site, whose name then says nothing."""
     within: dict[str, Estimate]
@@ -31,7 +31,11 @@ class SiteCheck:
 
 def check_site(target: Target, validation: Validation, seed: int) -> SiteCheck:
     sites = target.sites
-    pure = (target.units["label"].groupby(sites).nunique() == 1).sum() if target.classes else 0
+    pure = (
+        target.units.groupby(sites)["label"].transform("nunique").eq(1).mean()
+        if target.classes
+        else 0
+    )
     within = {
         split: score_within(
             own.held_out, sites.to_numpy(str)[_unit_rows(target, validation, split)], seed
@@ -40,7 +44,7 @@ def check_site(target: Target, validation: Validation, seed: int) -> SiteCheck:
     }
     by_site = validation.scores["cv"].held_out.by_size
     alone = {} if by_site else baseline(target, sites.to_frame(), validation, seed)
-    return SiteCheck(sites.nunique(), int(pure), alone, within)
+    return SiteCheck(sites.nunique(), float(pure), alone, within)
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ def patient_table(target: Target, validations: list[Validation]) -> pd.DataFrame
     else:
         columns, scored = {target.name: patients["label"].mean()}, {"predicted": "predicted"}
     for name, values in target.patient_traits().items():
-        columns.setdefault(str(name), values)
+        columns.setdefault(f"{name}_column" if name in ("time", "event") else str(name), values)
     for validation in validations:
         card = validation.final.card
         for name, column in scored.items():

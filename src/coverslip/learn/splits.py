@@ -155,19 +155,23 @@ def _site_folds(target: Target, rows: np.ndarray) -> np.ndarray:
 
 def _require_sound(target: Target, splits: Splits) -> None:
     truth = target.truth
-    for fold in splits.folds:
-        for number in splits.numbers:
-            training, where = ~splits.test & (fold != number), f"training without fold {number}"
-            _require_patients(target, training, MIN_TRAINING_PATIENTS, where)
     folds = (truth[splits.folds[0] == number] for number in splits.numbers)
     if not any(len(set(own.values)) > 1 and own.events.any() for own in folds):
-        which = "site" if splits.by_site else "fold of --split"
+        which = "site" if splits.by_site else "fold"
         lacking = "two classes" if truth.classes else "two patients that can be ranked"
-        fix = "Site and label cannot be told apart" if splits.by_site else "Use larger folds"
+        fix = (
+            "Site and label cannot be told apart"
+            if splits.by_site
+            else "Check the column, and any --split"
+        )
         raise CoverslipError(
             f"{target.table_name}: no {which} holds {lacking} of {target.title}, so none can be "
             f"scored. {fix}."
         )
+    for fold in splits.folds:
+        for number in splits.numbers:
+            training, where = ~splits.test & (fold != number), f"training without fold {number}"
+            _require_patients(target, training, MIN_TRAINING_PATIENTS, where)
 
 
 def make_splits(target: Target, study: Study) -> Splits:
@@ -179,7 +183,12 @@ def make_splits(target: Target, study: Study) -> Splits:
     elif known.any() and roles[known].str.isdigit().all():
         folds[:, known], origin = roles[known].astype(int), f"made with column {study.split!r}"
     else:
-        _require_patients(target, known, study.folds, f"{study.folds}-fold cross-validation")
+        _require_patients(
+            target,
+            known,
+            study.folds,
+            f"{study.folds}-fold cross-validation" + " outside the test set" * (not known.all()),
+        )
         strata, patients = target.truth[known].strata, target.patients[known]
         for repeat in range(study.repeats):
             folds[repeat, known] = deal_folds(strata, patients, study.folds, study.seed_of(repeat))

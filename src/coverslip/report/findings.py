@@ -112,6 +112,9 @@ class Findings:
         metric = "a mean AUROC over the classes" if len(self.target.classes) > 2 else metric
         shown = beats_chance(scores, tried if chosen else 1)
         caveat = f" It is the best of {tried}, so the figure is a little optimistic." * chosen
+        ranked = len(set(scores.held_out.patients[scores.held_out.rankable()]))
+        if ranked < len(set(scores.held_out.patients)):
+            caveat += f" Only {ranked:,} of them are in a fold that can be ranked."
         return (
             f"For {patients} in {self.design(self.split)}, {self.best.name} predicted {self.name} "
             f"with {metric} of {_interval(scores.main)}: "
@@ -119,14 +122,25 @@ class Findings:
         )
 
     def warnings(self) -> list[str]:
+        unscored = "test" in self.best.scores and self.split == "cv"
+        lacks = "two classes" if self.target.classes else "two outcomes that can be ranked"
+        on_test = f"The test set of {self.name} lacks {lacks}, so it has no {self.metric}."
+        return [on_test] * unscored + self._site_warnings()
+
+    def _site_warnings(self) -> list[str]:
         if not (site := self.site):
             return []
         within, alone = site.within[self.split], site.alone.get("cv")
         found = []
-        if site.of_one_class == site.sites:
+        if site.pure_share == 1:
             found.append(
                 f"Site confounds {self.name}: each of the {site.sites} sites holds one class only. "
                 "The model may be recognising the site, and these data cannot tell."
+            )
+        elif site.pure_share > 0.5 and site.sites < 0.5 * len(self.target.units):
+            found.append(
+                f"Site may confound {self.name}: {site.pure_share:.0%} of the samples come from "
+                "sites that hold one class only."
             )
         if alone and beats_chance(alone):
             found.append(
@@ -153,7 +167,7 @@ class Findings:
         )
 
     def _on_site(self) -> str:
-        if not self.site or self.warnings() or not (alone := self.site.alone.get("cv")):
+        if not self.site or self._site_warnings() or not (alone := self.site.alone.get("cv")):
             return ""
         return f"Site alone is not shown to predict it: {self.metric} {_interval(alone.main)}."
 

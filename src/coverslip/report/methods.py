@@ -53,6 +53,8 @@ def _cohort(found: Findings, study: Study) -> str:
         )
     elif target.classes:
         detail = ", ".join(f"{name} {n:,}" for name, n in target.counts()["patients"].items())
+        several = target.counts()["patients"].sum() > len(patients)
+        detail += "; those with several labels count under each" * bool(several)
     else:
         detail = f"median {target.units['label'].median():g}"
     pooled = ", pooled by patient" if target.level == "patient" else ""
@@ -66,7 +68,7 @@ def _cohort(found: Findings, study: Study) -> str:
 
 def _design(findings: list[Findings]) -> str:
     designs = _listed((found.design("cv") for found in findings), "or")
-    tested = any("test" in found.best.rows for found in findings)
+    tested = any(found.split == "test" for found in findings)
     test = ", and then refitted and scored once on the test set" * tested
     return f"Models were assessed by {designs}, grouped by patient{test}."
 

@@ -144,7 +144,7 @@ FILES = tuple(f"{name}.csv" for name in NAMES)
 
 def _patients(findings: list[Findings]) -> pd.DataFrame:
     merged = pd.DataFrame()
-    for found in findings:
+    for found in sorted(findings, key=lambda found: found.target.kind != "survival"):
         own = patient_table(found.target, found.validations)
         own = own.assign(**{found.target.by: found.target.cohort}) if found.target.by else own
         columns = list(dict.fromkeys([*merged.columns, *own.columns]))

@@ -48,6 +48,16 @@ class HeldOut:
         }
         return replace(self, **{name: v[rows] for name, v in own.items() if v is not None})
 
+    def _cells(self, groups: np.ndarray) -> np.ndarray:
+        group = np.unique(groups, return_inverse=True)[1]
+        return np.unique(np.c_[self.folds, group], axis=0, return_inverse=True)[1].ravel()
+
+    def rankable(self, groups: np.ndarray | None = None) -> np.ndarray:
+        """The rows whose fold, and group, holds two outcomes and an event."""
+        cells = self._cells(self.folds if groups is None else groups)
+        outcomes = np.unique(np.c_[cells, self.truth.values], axis=0)[:, 0].astype(int)
+        return ((np.bincount(outcomes) > 1) & (np.bincount(cells, self.truth.events) > 0))[cells]
+
     def _ranking(self, weights: np.ndarray) -> Metrics:
         values, scores = self.truth.values, self.scores
         if self.follow:
@@ -87,8 +97,7 @@ class HeldOut:
 
     def concordance_within(self, groups: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Over all pairs that share a fold and a group. For classes, that is an AUROC."""
-        group = np.unique(groups, return_inverse=True)[1]
-        cells = np.unique(np.c_[self.folds, group], axis=0, return_inverse=True)[1].ravel()
+        cells = self._cells(groups)
         every = (cells == cell for cell in range(cells.max() + 1))
         sums = np.sum([self[rows]._pairs(weights[:, rows]) for rows in every], axis=0)
         with np.errstate(invalid="ignore"):

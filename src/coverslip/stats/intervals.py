@@ -13,8 +13,9 @@ from coverslip.stats.held_out import HeldOut, Metrics
 RESAMPLES = 1000
 Z = 1.959964
 _WEIGHTS_AT_ONCE = 2_000_000
-_RANGES: dict[str, tuple[float, float]] = {"qwk": (-1, 1), "pearson": (-1, 1), "r2": (-np.inf, 1)}
+_RANGES: dict[str, tuple[float, float]] = {"qwk": (-1, 1), "r2": (-np.inf, 1)}
 _RANGES |= dict.fromkeys(("mae", "rmse"), (0, np.inf))
+_RANKING = ("auroc", "c_index", "auprc", "uno_c", "time_auc", "within")
 
 
 class Estimate(NamedTuple):
@@ -48,11 +49,28 @@ def spread(values: np.ndarray) -> float:
 
 
 def _fewest_patients(held_out: HeldOut) -> int:
+    """Of the rarest class, or with an event."""
     truth = held_out.truth
     groups = (
         [truth.values == c for c in np.unique(truth.values)] if truth.classes else [truth.events]
     )
-    return min(len(set(held_out.patients[rows])) for rows in groups)
+    return min((len(set(held_out.patients[rows])) for rows in groups), default=0)
+
+
+def _wilson(value: float, patients: float, z: float) -> np.ndarray:
+    half = z * np.sqrt(max(value * (1 - value), 0) * patients + z**2 / 4)
+    return np.clip(
+        (value * patients + z**2 / 2 + np.array([-half, half])) / (patients + z**2), 0, 1
+    )
+
+
+def _correlation(held_out: HeldOut, value: float, error: float, z: float) -> np.ndarray:
+    """On Fisher's scale, and no narrower than his formula: a bootstrap of a few patients is."""
+    spare, inside = len(set(held_out.patients)) - 3, np.clip(value, -1 + 1e-9, 1 - 1e-9)
+    if spare <= 0:
+        return np.array([-1.0, 1.0])
+    half = z * held_out.widening * np.fmax(error / (1 - inside**2), spare**-0.5)
+    return np.tanh(np.arctanh(inside) + np.array([-half, half]))
 
 
 def _estimate(
@@ -61,18 +79,20 @@ def _estimate(
     half = z * spread(resampled) * held_out.widening
     if not np.isfinite(value):
         return Estimate(np.nan, np.nan, np.nan)
+    if name == "pearson":
+        return Estimate(value, *_correlation(held_out, value, spread(resampled), z))
     if name in _RANGES:
         return Estimate(value, *np.clip([value - half, value + half], *_RANGES[name]))
+    ranked = held_out[held_out.rankable()] if name in _RANKING else held_out
+    widest = _wilson(value, _fewest_patients(ranked) / held_out.widening**2, z)
     variance = value * (1 - value)
-    if not (half > 1e-9 and variance > 1e-12):
-        # A perfect score never varies in a bootstrap, so count its patients as Wilson does.
-        from scipy.stats import binomtest
-
-        patients = _fewest_patients(held_out)
-        wilson = binomtest(round(value * patients), patients).proportion_ci(method="wilson")
-        return Estimate(value, min(wilson.low, value), max(wilson.high, value))
+    if not (half > 1e-9 and variance > 1e-12):  # a perfect score never varies in a bootstrap
+        return Estimate(value, *widest)
     # Symmetric on the logit scale, so that it stays between 0 and 1.
-    return Estimate(value, *expit(logit(value) + np.array([-half, half]) / variance))
+    limits = expit(logit(value) + np.array([-half, half]) / variance)
+    # Near 1 that scale explodes. A concordance varies no more than a share of the rarer class.
+    bounded = name in _RANKING[:2] and not held_out.by_size
+    return Estimate(value, *(np.clip(limits, *widest) if bounded else limits))
 
 
 def _resample(
@@ -111,4 +131,5 @@ def score_within(held_out: HeldOut, groups: np.ndarray, seed: int) -> Estimate:
 
     (value,) = statistic(np.ones((1, len(groups))))["within"]
     resampled = _resample(statistic, held_out.patients, seed, RESAMPLES if value >= 0 else 1)
-    return _estimate(held_out, "within", value, resampled["within"])
+    paired = held_out[held_out.rankable(groups)] if value >= 0 else held_out
+    return _estimate(paired, "within", value, resampled["within"])

@@ -53,7 +53,7 @@ def decision_metrics(
     return {
         "accuracy": _ratio(hits.sum(axis=0), total),
         "balanced_accuracy": mean_of_defined(recall),
-        "f1": mean_of_defined(_ratio(2 * hits, actual + calls)[scored]),
+        "f1": mean_of_defined(_ratio(2 * hits, (actual + calls) * (actual > 0))[scored]),
         "sensitivity": mean_of_defined(recall[scored]),
         "specificity": mean_of_defined(1 - _ratio(calls - hits, total - actual)[scored]),
         "brier": _ratio(squared_error[scored].mean(axis=0), total),

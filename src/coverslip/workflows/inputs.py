@@ -48,6 +48,7 @@ def parse_request(
     given = {k: v for k, v in {"table": names or None, **options}.items() if v is not None}
     if isinstance(source, str | Path) and Path(source).suffix.lower() == ".toml":
         stored = read_study_file(Path(source).expanduser())
+        ignored = [*ignored, *["positive"] * ("target" in given)]  # it was the old target's
         values = {name: value for name, value in stored.items() if name not in ignored} | given
     else:
         values = {"source": source, **given}

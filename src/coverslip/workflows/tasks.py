@@ -16,7 +16,7 @@ from coverslip.cohort.targets import (
     with_positive,
 )
 from coverslip.cohort.traits import holds_numbers, one_value
-from coverslip.cohort.where import rows_where
+from coverslip.cohort.where import rows_unknown, rows_where
 from coverslip.errors import CoverslipError, some
 from coverslip.learn.splits import Splits, make_splits
 from coverslip.ledger import Ledger
@@ -30,8 +30,14 @@ def trait_columns(cohort: Cohort, names: list[str], flag: str) -> list[str]:
 
 
 def _external(cohort: Cohort, conditions: list[str], level: str) -> pd.Series:
-    rows = pd.concat([rows_where(cohort.table, own, "--external") for own in conditions], axis=1)
-    chosen = rows.all(axis=1).loc[cohort.links["row"]].set_axis(cohort.links.index)
+    """By unit. Missing where a condition's column is, as the patient could be on either side."""
+    fits, unknown = (
+        pd.concat([rows(cohort.table, own, "--external") for own in conditions], axis=1)
+        .loc[cohort.links["row"]]
+        .set_axis(cohort.links.index)
+        for rows in (rows_where, rows_unknown)
+    )
+    chosen = fits.all(axis=1)[~unknown.any(axis=1)]
     sides = chosen.groupby(cohort.links[level])
     if len(torn := sides.nunique().loc[lambda number: number > 1]):
         raise CoverslipError(
@@ -56,6 +62,7 @@ def _described(target: Target, cohort: Cohort, study: Study, ledger: Ledger) -> 
             units = leave_out(units, role, role, f"its {column!r} is missing", ledger)
     if study.external:
         units["external"] = units["sample"].map(_external(cohort, study.external, level))
+        units = leave_out(units, "external", "split", "a column of --external is missing", ledger)
     site = study.site and table.find(study.site, "--site")
     covariates = trait_columns(cohort, study.covariate, "--covariate")
     own = study.survival_columns if target.kind == "survival" else [target.name]
@@ -76,6 +83,9 @@ def _described(target: Target, cohort: Cohort, study: Study, ledger: Ledger) -> 
         raise CoverslipError(
             f"{table.name}: {name!r} is empty for every usable file. Leave it out."
         )
+    if site and study.leave_site_out:
+        units["site"] = units["sample"].map(traits[site])
+        units = leave_out(units, "site", "split", f"its {site!r} is missing", ledger)
     target = replace(target, units=units, traits=pd.DataFrame(traits), site=site or None)
     return target.keep(pd.Series(True, units.index))
 
