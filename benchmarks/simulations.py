@@ -29,7 +29,7 @@ from coverslip.threads import available_cores
 
 PATIENTS, TILES, WIDTH = 100, 8, 20
 NAMES = [f"p{number:03d}" for number in range(PATIENTS)]
-EFFECTS = {"classes": 0.55, "survival": 0.5}  # about AUROC 0.8, or C 0.7
+EFFECTS = {"classes": 0.55, "survival": 0.5}  # weak enough that the test can miss them
 
 
 def draw_target(kind, rng):

@@ -15,7 +15,6 @@ from coverslip.encoders.networks import load_network
 from coverslip.encoders.tile_encoder import TileEncoder, prepare
 from coverslip.runtime import tuning
 from coverslip.runtime.device import choose_device, to_device
-from coverslip.store.keys import key_of
 
 ENCODERS = {name: CATALOGUE[name] for name in ("resnet18", "resnet50", "dinov2-small")}
 CPU = torch.device("cpu")
@@ -59,14 +58,6 @@ def test_both_cpu_paths_hold_on_pale_tiles(data, monkeypatch, name, bfloat16):
     encoder = TileEncoder(ENCODERS[name], CPU)
     assert encoder.forward.precision == ("bfloat16" if bfloat16 else "float32")
     assert lowest_cosine(encoder(to_device(tiles, CPU)), stock_features(name, tiles)) >= 0.998
-
-
-def test_the_identities_under_which_features_are_stored_stay_the_same():
-    assert [key_of(record.identity())[:8] for record in ENCODERS.values()] == [
-        "342c02e9",
-        "89002e06",
-        "f9a34683",
-    ]
 
 
 @pytest.mark.parametrize("shape", [(256, 256), (50, 50), (300, 500)])

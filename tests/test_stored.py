@@ -1,4 +1,4 @@
-"""What format version 1 stored still opens. The fixtures were made from synthetic cohorts."""
+"""What earlier releases stored still opens. The fixtures were made from synthetic cohorts."""
 
 import shutil
 from pathlib import Path
@@ -6,9 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from builders import COARSE, bag_cohort, cli
+from builders import COARSE, bag_cohort, cli, outcome_cohort
 
 import coverslip
+from coverslip.encoders.catalogue import CATALOGUE
+from coverslip.store.keys import key_of
 
 STORED = Path(__file__).parent / "format-1"
 
@@ -35,3 +37,16 @@ def test_stored_features_open_and_keep_their_folder(phantom, tmp_path):
     result = coverslip.embed(phantom, store=store, out=tmp_path / "o", **COARSE)
     assert path.is_relative_to(result.folders["resnet18"])
     assert cli("export", store, "--format", "clam", "--out", tmp_path / "e").exit_code == 0
+
+
+def test_models_of_version_2_predict_as_they_did(tmp_path):
+    stored = STORED.with_name("format-2")
+    outcome_cohort(tmp_path / "new", 4, seed=1, prefix="n")
+    for run, model, column, *then in pd.read_csv(stored / "expected.csv").to_numpy():
+        now = coverslip.predict(stored / run, tmp_path / "new", model=model, out=tmp_path / "o")
+        assert np.allclose(now.predictions[column], then, atol=1e-4), model
+
+
+def test_the_identities_under_which_features_are_filed_stay_the_same():
+    for name, key in pd.read_csv(STORED / "identities.csv", dtype=str).to_numpy():
+        assert key_of(CATALOGUE[name].identity()).startswith(key), name

@@ -247,7 +247,7 @@ class Study(SurvivalSettings, TrainingSettings, EmbedSettings):
     target: Names = Field([], description="The column to predict. Repeatable.")
     positive: str | None = Field(
         None,
-        description="The positive class. Default: the plain one (1, yes), the higher, or the rarer.",
+        description="The positive class. Default: the plain one (1, yes), the higher or the rarer.",
     )
     order: CommaNames = Field([], description="The grades in their order, such as low,mid,high.")
     regression: bool = Field(False, description="The targets are numbers, not classes.")
