@@ -288,3 +288,12 @@ def test_a_covariate_called_time_leaves_the_survival_times_alone(run, table):
     table = table.rename(columns={"noise": "time"})
     result = run(table, target="label", model=["logistic", "cox"], covariate="time", **SURVIVAL)
     assert np.allclose(result.patients[["time", "time_column"]], table[["days", "time"]])
+
+
+def test_oddly_typed_numbers_never_become_levels(run, table, tmp_path):
+    options = SURVIVAL | {"model": "cox", "covariate": "noise"}
+    noise = table["noise"].round(2).astype(str)
+    table.assign(noise=noise.str.replace("-", "\u2212")).to_csv(tmp_path / "t.csv", index=False)
+    assert np.allclose(run(tmp_path / "t.csv", **options).patients["noise"], noise.astype(float))
+    with pytest.raises(CoverslipError, match="needs plain numbers"):
+        run(table.assign(noise=noise.str.replace(r"-(.*)", r"(\1)", regex=True)), **options)

@@ -58,7 +58,9 @@ def read_sheets(path: Path) -> dict[str, Rows]:
                 }
         if path.suffix.lower() in (".zip", ".gz"):
             raise CoverslipError(f"{path}: is an archive. Unpack the table first.")
-        text = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=1).best()
+        readings = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=1)
+        # Its ranking can prefer a garbled reading of valid UTF-8.
+        text = min(readings, key=lambda own: own.encoding != "utf_8", default=None)
         if text is None:
             raise CoverslipError(f"{path}: not a text or Excel table. Save it as CSV (UTF-8).")
         return {"": _split(str(text))}

@@ -37,9 +37,11 @@ def holds_numbers(cohort: Cohort, column: str) -> bool:
     """A stray word among many numbers is then an error, not a reason to make each a level."""
     cells = cohort.values(column)
     cells = cells[~is_missing(cells)]
-    numeric = pd.to_numeric(cells.str.replace(",", ".").str.replace("\u2212", "-"), errors="coerce")
-    many = numeric.nunique() > _FEW_LEVELS
-    return bool(numeric.nunique() > 2 and numeric.notna().mean() >= (0.8 if many else 1))
+    if cells.nunique() <= _FEW_LEVELS:
+        plain = cells.str.fullmatch(r"[-+\u2212]?\d*[.,]?\d+")
+        return bool(plain.all() and cells.map(whole_number).nunique() > 2)
+    # Also as in "(0.5)", "12%" and "65 years", but not codes such as "2K".
+    return bool(cells.str.fullmatch(r"\W*\d[\d.,]*(?:[eE][-+]?\d+)?(?:\W.*)?").mean() >= 0.8)
 
 
 def as_groups(values: pd.Series) -> pd.Series:
