@@ -30,7 +30,10 @@ def build(width):
             shape, **({} if job.get("plain") else {"att_dim": 16, "nonlinear_q": True})
         )
     if job["model"].startswith("clam"):
-        return models.CLAM_SB(shape, **attention)
+        model = models.CLAM_SB(shape, **attention)
+        del model.inst_loss_fn  # its own fails with a shape error once the logits grow
+        model.inst_loss_fn = lambda logits, y: nn.functional.cross_entropy(logits, y[:, 0].long())
+        return model
     return models.ABMIL(shape, **attention)
 
 
