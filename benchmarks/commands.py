@@ -1,6 +1,6 @@
 """The time of whole commands and of single steps, at one size and at ten times that.
 
-Usage: commands.py [start] [check] [tissue] [stain] [training]
+Usage: commands.py [start] [check] [tissue] [stain]
 """
 
 import os
@@ -10,8 +10,6 @@ import sys
 import tempfile
 import time
 
-import h5py
-import numpy as np
 import pandas as pd
 from measure import header, measure, rate, row
 from pyramids import WORK, slide, write_slide
@@ -70,27 +68,8 @@ def stain():
         row(method, speed, f"{rates['none'] / speed - 1:.1%}")
 
 
-def training():
-    header("run on synthetic bags of 200 by 384", "patients", "command line, s", "Python, s")
-    rng = np.random.default_rng(0)
-    for number in (60, 600):
-        folder = WORK / f"bags-{number}"
-        shutil.rmtree(folder, ignore_errors=True)
-        (folder / "bags").mkdir(parents=True)
-        for name in range(number):
-            bag = rng.normal(size=(200, 384)).astype(np.float32)
-            bag[:6, :24] += name % 2
-            with h5py.File(folder / f"bags/p{name}.h5", "w") as file:
-                file["features"] = bag
-        labels = {"patient": [f"p{name}" for name in range(number)], "y": np.arange(number) % 2}
-        pd.DataFrame(labels).to_csv(folder / "table.csv", index=False)
-        inputs = folder / "bags", folder / "table.csv"
-        by_command = command("run", *inputs, "--target", "y", "--out", folder / "out")
-        row(number, by_command, seconds(coverslip.run, *inputs, target="y", out=folder / "out"))
-
-
 if __name__ == "__main__":
     slide(20, 12)
-    for part in (start, check, tissue, stain, training):
+    for part in (start, check, tissue, stain):
         if part.__name__ in sys.argv or len(sys.argv) == 1:
             part()

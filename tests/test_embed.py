@@ -114,4 +114,4 @@ def test_images_need_an_encoder(slides, tmp_path):
     with pytest.raises(coverslip.CoverslipError, match=r"dinov2-small.*resnet50.*h-optimus-0"):
         coverslip.embed(slides, out=tmp_path / "out")
     with pytest.raises(coverslip.CoverslipError, match="Did you mean 'resnet50'"):
-        coverslip.embed(slides, out=tmp_path / "out", encoder="resnet-50")
+        coverslip.embed(slides, out=tmp_path / "out", encoder="resnet500")

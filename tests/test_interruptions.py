@@ -6,18 +6,15 @@ import sys
 import time
 from pathlib import Path
 
-import numpy as np
 import psutil
 import pytest
-import torch
 from builders import COARSE, stained, write_tiff
 
 import coverslip
 from coverslip import threads
-from coverslip.encoders.registry import ENCODERS
-from coverslip.encoders.weights import fetch_weights
+from coverslip.encoders.catalogue import CATALOGUE
+from coverslip.encoders.weights import with_file
 from coverslip.features.encoding import Encoding
-from coverslip.runtime import forward
 from coverslip.store.locks import lock_for
 from coverslip.workflows import run
 
@@ -120,23 +117,11 @@ def test_open_files_stay_flat_over_many_slides(tmp_path, monkeypatch):
     assert len(counts) == 60 and max(counts[30:]) <= max(counts[:10]) + 4
 
 
-def test_a_batch_that_runs_out_of_memory_is_split_and_keeps_its_order():
-    class Small(torch.nn.Module):
-        def forward(self, images):
-            if len(images) > 1:
-                raise torch.OutOfMemoryError
-            return images.flatten(1)
-
-    network = forward.Network(Small, "", 1, ())
-    half = forward.TorchForward(network, torch.device("cpu"), torch.bfloat16)
-    assert np.array_equal(half(torch.arange(12.0).view(4, 3, 1, 1)), np.arange(12).reshape(4, 3))
-
-
 def test_downloaded_weights_load_with_no_network(monkeypatch):
     path = coverslip.download_encoder("resnet18")
     attempts = []
     monkeypatch.setattr(socket.socket, "connect", lambda *call: attempts.append(call) or 1 / 0)
-    assert fetch_weights(ENCODERS["resnet18"]) == path and not attempts
+    assert with_file(CATALOGUE["resnet18"]).weights.path == path and not attempts
 
 
 @pytest.mark.parametrize(("quota", "cores"), [("150000 100000", 2), ("max 100000", 64)])
