@@ -9,9 +9,8 @@ from coverslip.report.pictures import file_uri, picture_uri
 
 
 def _figure(value: float, decimals: int) -> str:
-    """Large and tiny numbers keep their digits, not their decimals."""
-    plain = 0.001 <= abs(value) < 10 or not value
-    return f"{value:.{decimals}f}" if plain else f"{value:,.4g}"
+    """Large numbers need fewer decimals."""
+    return f"{value:.{decimals}f}" if abs(value) < 10 else f"{value:,.{abs(value) < 1000:d}f}"
 
 
 def render(template: str, **values: Any) -> str:
