@@ -3,9 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from coverslip.encoders.record import AnyEncoder, Encoder, SlideEncoder, Weights
-
-_SAFETENSORS, _BIN = "model.safetensors", "pytorch_model.bin"
+from coverslip.encoders.record import BIN, SAFETENSORS, AnyEncoder, Encoder, SlideEncoder, Weights
 
 _IMAGENET: dict[str, Any] = {"mean_rgb": (0.485, 0.456, 0.406), "std_rgb": (0.229, 0.224, 0.225)}
 _HALF: dict[str, Any] = {"mean_rgb": (0.5, 0.5, 0.5), "std_rgb": (0.5, 0.5, 0.5)}
@@ -21,7 +19,7 @@ _MASK_TOKEN = (r"^embeddings\.mask_token$",)
 
 
 def _hub(repository: str, *files: str, **facts: Any) -> Weights:
-    return Weights(hub=tuple((repository, file) for file in files or [_SAFETENSORS]), **facts)
+    return Weights(hub=tuple((repository, file) for file in files or [SAFETENSORS]), **facts)
 
 
 def _gated(repository: str, *files: str) -> Weights:
@@ -241,7 +239,7 @@ _PLIP = Encoder(
     parameters=87_849_216,
     gflop=8.3,
     width=512,
-    weights=_hub("vinid/plip", _BIN),
+    weights=_hub("vinid/plip", BIN),
     layout="transformers-clip",
     unused_keys=("^text_", "^logit_scale$", "position_ids$"),
     architecture="vit_base_patch32_clip_quickgelu_224",
@@ -260,7 +258,7 @@ _UNI = Encoder(
     parameters=303_350_784,
     gflop=119,
     width=1024,
-    weights=_gated("MahmoodLab/UNI", _BIN),
+    weights=_gated("MahmoodLab/UNI", BIN),
     layout="timm",
     architecture="vit_large_patch16_224",
     options={"init_values": 1e-5},
@@ -278,7 +276,7 @@ _UNI2 = replace(
     parameters=681_394_176,
     gflop=359,
     width=1536,
-    weights=_gated("MahmoodLab/UNI2-h", _BIN),
+    weights=_gated("MahmoodLab/UNI2-h", BIN),
     architecture="vit_giant_patch14_224",
     options={
         "depth": 24,
@@ -298,7 +296,7 @@ _CONCH = Encoder(
     parameters=87_567_104,
     gflop=158,
     width=512,
-    weights=_gated("MahmoodLab/CONCH", _BIN),
+    weights=_gated("MahmoodLab/CONCH", BIN),
     layout="conch",
     unused_keys=(r"^(?!visual\.)", r"^visual\.(attn_pool_caption|ln_caption|proj_contrast)"),
     architecture="vit_base_patch16_224",
@@ -341,7 +339,7 @@ _VIRCHOW = Encoder(
     parameters=631_229_184,
     gflop=335,
     width=2560,
-    weights=_gated("paige-ai/Virchow", _SAFETENSORS, _BIN),
+    weights=_gated("paige-ai/Virchow", SAFETENSORS, BIN),
     layout="timm",
     architecture="vit_huge_patch14_224",
     options={"init_values": 1e-5, "mlp_ratio": 5.3375, "swiglu": True},
@@ -358,7 +356,7 @@ _VIRCHOW2 = replace(
     **_NC_ND,
     parameters=631_239_424,
     gflop=340,
-    weights=_gated("paige-ai/Virchow2", _SAFETENSORS, _BIN),
+    weights=_gated("paige-ai/Virchow2", SAFETENSORS, BIN),
     options={**_VIRCHOW.options, "reg_tokens": 4},
 )
 _GIGAPATH = Encoder(
@@ -369,7 +367,7 @@ _GIGAPATH = Encoder(
     parameters=1_134_953_984,
     gflop=448,
     width=1536,
-    weights=_gated("prov-gigapath/prov-gigapath", _BIN),
+    weights=_gated("prov-gigapath/prov-gigapath", BIN),
     layout="timm",
     architecture="vit_giant_patch14_dinov2",
     options={"img_size": 224, "patch_size": 16},
@@ -389,7 +387,7 @@ _H_OPTIMUS_0 = Encoder(
     parameters=1_134_774_272,
     gflop=597,
     width=1536,
-    weights=_gated("bioptimus/H-optimus-0", _BIN),
+    weights=_gated("bioptimus/H-optimus-0", BIN),
     layout="timm",
     architecture="vit_giant_patch14_reg4_dinov2",
     options={"img_size": 224},
@@ -405,7 +403,7 @@ _H_OPTIMUS_1 = replace(
     _H_OPTIMUS_0,
     name="h-optimus-1",
     **_NC_ND,
-    weights=_gated("bioptimus/H-optimus-1", _SAFETENSORS, _BIN),
+    weights=_gated("bioptimus/H-optimus-1", SAFETENSORS, BIN),
 )
 _H0_MINI = replace(
     _H_OPTIMUS_1,
@@ -414,7 +412,7 @@ _H0_MINI = replace(
     parameters=85_739_520,
     gflop=44.1,
     width=768,
-    weights=_gated("bioptimus/H0-mini", _SAFETENSORS, _BIN),
+    weights=_gated("bioptimus/H0-mini", SAFETENSORS, BIN),
     architecture="vit_base_patch14_reg4_dinov2",
     options={"img_size": 224, "mlp_ratio": 5.33334, "swiglu": True},
 )

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from coverslip.encoders import stock, weights
-from coverslip.encoders.record import Encoder, Rgb, Weights
+from coverslip.encoders.record import WEIGHT_FILES, Encoder, Rgb, Weights
 from coverslip.encoders.registry import FOLDER, REGISTERED, in_catalogue
 from coverslip.errors import CoverslipError, suggest
 from coverslip.settings import MAX_MPP, MIN_MPP
@@ -137,9 +137,9 @@ def _download(name: str, repository: str, *files: str) -> Path:
 
 def from_folder(folder: Path) -> Encoder:
     config = stock.read_json(folder / stock.CONFIG)
-    path = next((folder / f for f in stock.WEIGHT_FILES if (folder / f).is_file()), None)
+    path = next((folder / f for f in WEIGHT_FILES if (folder / f).is_file()), None)
     if not path:
-        raise CoverslipError(f"{folder}: holds no {stock.WEIGHT_FILES[0]}. Save it in one file.")
+        raise CoverslipError(f"{folder}: holds no {WEIGHT_FILES[0]}. Save it in one file.")
     return _from_files(FOLDER + folder.name, path, config)
 
 
@@ -154,7 +154,7 @@ def from_hub(repository: str) -> Encoder:
             raise CoverslipError(
                 f"{name}: has no {stock.PREPROCESSOR}. Choose an image model."
             ) from None
-    return _from_files(name, _download(name, repository, *stock.WEIGHT_FILES), config, repository)
+    return _from_files(name, _download(name, repository, *WEIGHT_FILES), config, repository)
 
 
 @cache
@@ -168,7 +168,7 @@ def from_timm(model: str) -> Encoder:
         advice = suggest(model, timm.list_pretrained())
         raise CoverslipError(f"timm has no pretrained model {model!r}. {advice}")
     name, own = f"timm:{model}", stated.hf_hub_filename
-    files = [own] if own else stock.WEIGHT_FILES
+    files = [own] if own else WEIGHT_FILES
     config = {"architecture": model, "pretrained_cfg": stated.to_dict()}
     return _from_files(name, _download(name, stated.hf_hub_id, *files), config, stated.hf_hub_id)
 

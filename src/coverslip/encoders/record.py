@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+SAFETENSORS, BIN = WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+"""What nearly every repository calls its weights."""
+
 Rgb = tuple[float, float, float]
 Pooling = Literal["stock", "class+mean", "stage-3", "projected", "conch", "conch-1.5", "two-scale"]
 

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from coverslip.encoders.layouts import read_checkpoint
 from coverslip.errors import CoverslipError, some
 
-WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 CONFIG, PREPROCESSOR = "config.json", "preprocessor_config.json"
 
 

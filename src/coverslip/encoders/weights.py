@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
-from coverslip.encoders.record import AnyEncoder, Record, SlideEncoder
+from coverslip.encoders.record import WEIGHT_FILES, AnyEncoder, Record, SlideEncoder
 from coverslip.encoders.registry import find_encoder
 from coverslip.errors import CoverslipError, some
 from coverslip.store.atomic import atomic
@@ -111,7 +111,7 @@ def _in_folder(record: Record, folder: Path, alone: bool) -> Path | None:
     homes = sorted(p for p in folder.iterdir() if p.name.casefold() in map(str.casefold, own))
     names = record.weights.file_names
     # Many models share a file name and a shape, and would load each other's weights.
-    generic = () if alone else ("model.safetensors", "pytorch_model.bin")
+    generic = () if alone else WEIGHT_FILES
     files = [home / name for home in homes for name in names]
     files += [folder / name for name in names if name not in generic]
     return next((file for file in files if file.is_file()), None)

@@ -39,6 +39,10 @@ class Bags:
         """The number of tiles from each of one bag's files."""
         return [self.features.mean(sample)[1] for sample in self.files[index]]
 
+    def lengths(self) -> np.ndarray:
+        """Each bag's number of tiles."""
+        return np.array([sum(self.sizes(index)) for index in range(len(self))])
+
     def means(self) -> np.ndarray:
         """(bags, width): the mean over each bag's tiles."""
 

@@ -27,7 +27,7 @@ _VERSION = version("coverslip")
 
 def _grid(training: Training, sized: bool, loss: str) -> list[Point]:
     settings, bags = training.settings, training.bags
-    sizes, points = [sum(bags.sizes(row)) for row in range(len(bags))], []
+    sizes, points = bags.lengths(), []
     # All bag sizes that hold the largest bag are the same.
     whole = min((size for size in settings.bag_size if size >= max(sizes)), default=None)
     axes = (
@@ -56,8 +56,7 @@ def _stopping_sets(training: Training) -> list[np.ndarray]:
 def _digest(training: Training) -> str:
     """Of all that a fit learns from. A bag's mean and size stand for its content."""
     truth, bags = training.truth, training.bags
-    sizes = np.array([sum(bags.sizes(row)) for row in range(len(bags))])
-    parts = bags.means(), sizes, truth.values, truth.events
+    parts = bags.means(), bags.lengths(), truth.values, truth.events
     return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()
 
 

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr, ndtri
 
-from coverslip.stats.intervals import Scores, Z, spread
+from coverslip.stats.intervals import Scores, spread
+from coverslip.stats.metrics import Z
 from coverslip.stats.truth import CHANCE
 
 

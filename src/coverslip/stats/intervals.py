@@ -9,9 +9,9 @@ import pandas as pd
 from scipy.special import expit, logit
 
 from coverslip.stats.held_out import HeldOut, Metrics
+from coverslip.stats.metrics import Z
 
 RESAMPLES = 1000
-Z = 1.959964
 _WEIGHTS_AT_ONCE = 2_000_000
 _RANGES: dict[str, tuple[float, float]] = {"qwk": (-1, 1), "r2": (-np.inf, 1)}
 _RANGES |= dict.fromkeys(("mae", "rmse"), (0, np.inf))

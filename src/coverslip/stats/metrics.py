@@ -5,6 +5,9 @@
 
 import numpy as np
 
+Z = 1.959964
+"""Standard errors to each side of a 95% interval."""
+
 
 def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
     return np.divide(top, bottom, out=np.full(top.shape, np.nan), where=bottom > 0)

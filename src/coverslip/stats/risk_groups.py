@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from coverslip.stats.cox import PartialLikelihood, fit_cox
-from coverslip.stats.intervals import Z
+from coverslip.stats.metrics import Z
 from coverslip.stats.survival import log_rank
 
 _SEPARATED = 10  # a log hazard ratio past this has no finite estimate

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from coverslip.stats.metrics import ranking_metrics
+from coverslip.stats.metrics import Z, ranking_metrics
 
 _PAIRS_AT_ONCE = 4_000_000
 
@@ -27,7 +27,7 @@ class Curve:
     def band(self) -> tuple[np.ndarray, np.ndarray]:
         """Pointwise 95% limits, on the log-log scale."""
         with np.errstate(divide="ignore", invalid="ignore"):
-            spread = np.nan_to_num(1.959964 * np.sqrt(self.log_variance) / -np.log(self.values))
+            spread = np.nan_to_num(Z * np.sqrt(self.log_variance) / -np.log(self.values))
         return self.values ** np.exp(spread), self.values ** np.exp(-spread)
 
 
