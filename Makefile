@@ -34,6 +34,7 @@ benchmark: install .peers/installed
 	$(BIN)/python benchmarks/commands.py
 	$(BIN)/python benchmarks/slide_encoders.py
 	$(BIN)/python benchmarks/training.py
+	$(BIN)/python benchmarks/probes.py
 	$(BIN)/python benchmarks/simulations.py
 
 benchmark-gpu: install

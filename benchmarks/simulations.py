@@ -22,7 +22,7 @@ from coverslip.learn.splits import make_splits
 from coverslip.learn.validation import validate
 from coverslip.learn.workshop import open_workshop
 from coverslip.report.tables import risk_summary
-from coverslip.settings import Study
+from coverslip.settings.study import Study
 from coverslip.stats.comparisons import difference
 from coverslip.store.features import Features
 from coverslip.threads import available_cores
@@ -62,7 +62,8 @@ def one_cohort(kind, model, with_power, seed):
     trials += [(linear, EFFECTS[kind] * hidden)] * (seed < with_power)
     with open_workshop(torch.device("cpu"), 1) as workshop:
         found = [
-            validate(target, splits, draw_features(rng, s), m, study, workshop) for m, s in trials
+            validate(target, splits, draw_features(rng, s), [m], study, workshop)[0]
+            for m, s in trials
         ]
     noise, other, *signal = (validation.scores["cv"] for validation in found)
     result = {"value": noise.main.value, "covers": noise.main.ci_low <= 0.5 <= noise.main.ci_high}

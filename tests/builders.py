@@ -105,7 +105,7 @@ def bag_cohort(folder, patients=30, slides=1, signal=3.0, seed=0):
 
 def stored_vectors(folder):
     samples = find_samples([folder], Ledger()).samples
-    return open_feature_files(samples.values(), Ledger())[0].vectors
+    return open_feature_files(samples.values(), Ledger()).vectors
 
 
 def auroc(result, model, split="cv"):
@@ -147,3 +147,23 @@ def outcome_cohort(folder, patients=90, seed=0, prefix="p"):
 def metric(result, name, model, split="cv"):
     rows = result.metrics.query("metric == @name and model == @model and split == @split")
     return rows["value"].item()
+
+
+def graded_cohort(folder, widths=(("wide", 24),), patients=30, each=6, seed=0):
+    """A file of vectors for each encoder, of which the first is the best. Returns the table."""
+    rng = np.random.default_rng(seed)
+    patient = np.repeat(np.arange(patients), each)
+    grade = rng.choice(4, len(patient), p=[0.4, 0.25, 0.2, 0.15])
+    names = [f"x{number:04d}" for number in range(len(patient))]
+    folder.mkdir(parents=True, exist_ok=True)
+    for place, (encoder, width) in enumerate(widths):
+        vectors = (
+            rng.normal(size=(len(patient), width)) + rng.normal(0, 0.3, (patients, width))[patient]
+        )
+        vectors[:, :4] += grade[:, None] / (1 + 5 * place)
+        with h5py.File(folder / f"{encoder}.h5", "w") as file:
+            file["features"] = vectors.astype(np.float32)
+            file["ids"] = np.array(names, h5py.string_dtype())
+    return pd.DataFrame(
+        {"patch": names, "patient": [f"p{p}" for p in patient], "grade": grade, "fold": patient % 3}
+    )

@@ -10,7 +10,7 @@ from coverslip.cohort.sources import Sample, Source, find_samples
 from coverslip.cohort.table import table_from_frame
 from coverslip.cohort.targets import labelled_target, with_positive
 from coverslip.ledger import Ledger
-from coverslip.settings import Settings
+from coverslip.settings.sources import Settings
 
 
 def linked(files, columns, ledger=None, id=None, patient=None):

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 import coverslip
-from coverslip.settings import CheckSettings, PredictSettings
+from coverslip.settings.commands import PredictSettings
+from coverslip.settings.study import CheckSettings
 
 ROOT = Path(__file__).parent.parent
 

@@ -2,13 +2,9 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
-from builders import ONE_FIT, auroc, bag_cohort, stored_vectors, write_bags
+from builders import ONE_FIT, auroc, bag_cohort, write_bags
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 import coverslip
 from coverslip.learn.splits import deal_folds
@@ -118,20 +114,3 @@ def test_lung_subtype_matches_the_published_attention_model(data, tmp_path):
     assert len(result.predictions) == 2 * 958
     print(f"abmil {auroc(result, 'abmil'):.4f}, logistic {auroc(result, 'logistic'):.4f}")
     assert auroc(result, "abmil") >= 0.94
-
-
-def test_colorectal_patches_match_scikit_learn_on_the_same_folds(data, tmp_path):
-    patches = data / "patches/ebhi"
-    options = {"target": "label", "patient": "case_id", "encoder": "dinov2-small", "out": tmp_path}
-    result = coverslip.run(patches, patches / "labels.csv", **options)
-    rows = result.predictions
-    assert rows.groupby("patient")["fold"].nunique().max() == 1 and len(rows) > 1450
-
-    stored = stored_vectors(next((tmp_path / "features").glob("dinov2*")))
-    vectors, labels, scores = np.stack([stored[s] for s in rows["sample"]]), rows["label"], []
-    for held in (rows["fold"].to_numpy() == fold for fold in range(5)):
-        model = make_pipeline(StandardScaler(), LogisticRegression(max_iter=2000))
-        chances = model.fit(vectors[~held], labels[~held]).predict_proba(vectors[held])
-        scores.append(roc_auc_score(labels[held], chances, multi_class="ovr"))
-    print(f"Coverslip {auroc(result, 'logistic'):.4f}, scikit-learn {np.mean(scores):.4f}")
-    assert np.mean(scores) - 0.01 <= auroc(result, "logistic") < 0.975

@@ -58,6 +58,10 @@ def test_weighted_metrics_are_scikit_learns(seed, classes):
         "auprc": per_class(sk.average_precision_score),
         "brier": per_class(sk.brier_score_loss),
         "accuracy": sk.accuracy_score(**calls),
+        "adjacent_errors": np.average(
+            (abs(labels - predicted) == 1)[labels != predicted],
+            weights=weights[labels != predicted],
+        ),
         "balanced_accuracy": sk.balanced_accuracy_score(**calls),
         "f1": sk.f1_score(**calls, labels=scored, average="macro"),
         "sensitivity": sk.recall_score(**calls, labels=scored, average="macro"),

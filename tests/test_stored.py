@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from builders import COARSE, bag_cohort, cli, outcome_cohort
+from builders import COARSE, bag_cohort, cli, graded_cohort, outcome_cohort
 
 import coverslip
 from coverslip.encoders.catalogue import CATALOGUE
@@ -50,3 +50,13 @@ def test_models_of_version_2_predict_as_they_did(tmp_path):
 def test_the_identities_under_which_features_are_filed_stay_the_same():
     for name, key in pd.read_csv(STORED / "identities.csv", dtype=str).to_numpy():
         assert key_of(CATALOGUE[name].identity()).startswith(key), name
+
+
+def test_models_of_version_3_predict_as_they_did(tmp_path):
+    stored = STORED.with_name("format-3")
+    graded_cohort(tmp_path / "new", [("wide", 6)], patients=2, each=2, seed=1)
+    for model, *then in pd.read_csv(stored / "expected.csv").to_numpy():
+        now = coverslip.predict(
+            stored / "probes", tmp_path / "new", model=model, out=tmp_path / "o"
+        )
+        assert np.allclose(now.predictions["prob_high"], then, atol=1e-4), model

@@ -24,7 +24,9 @@ if "table" in job:
         "options"
     ]
     metrics = coverslip.run(job["bags"], job["table"], out=out, **options).metrics
-    values = metrics.groupby("model")["value"].first().to_dict()
+    values = (
+        metrics.groupby(["model", "encoder"])["value"].first().groupby("model").mean().to_dict()
+    )
     print(json.dumps({"values": values, "training_s": sum(seconds)}))
 else:
     print(

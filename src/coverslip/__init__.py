@@ -17,10 +17,11 @@ if TYPE_CHECKING:
     from coverslip.workflows.embed import embed as embed
     from coverslip.workflows.export import export as export
     from coverslip.workflows.init import init as init
+    from coverslip.workflows.patches import patches as patches
     from coverslip.workflows.predict import predict as predict
     from coverslip.workflows.run import run as run
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Loaded on first use, so that `import coverslip` and `--help` stay quick.
 _HOMES = {
@@ -32,6 +33,7 @@ _HOMES = {
     "export": "workflows.export",
     "init": "workflows.init",
     "list_encoders": "encoders.registry",
+    "patches": "workflows.patches",
     "predict": "workflows.predict",
     "read_features": "store.features",
     "read_tiles": "stream.tiles",

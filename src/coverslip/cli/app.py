@@ -8,15 +8,15 @@ import coverslip
 from coverslip.cli.console import messages
 from coverslip.cli.flags import takes
 from coverslip.cli.results import exit_by, show_check, show_encoders, show_run
-from coverslip.settings import (
-    CheckSettings,
+from coverslip.settings.commands import (
     DemoSettings,
-    EmbedSettings,
     ExportSettings,
+    PatchSettings,
     PredictSettings,
-    Study,
     VerifySettings,
 )
+from coverslip.settings.sources import EmbedSettings
+from coverslip.settings.study import CheckSettings, Study
 
 app = typer.Typer(
     add_completion=False,
@@ -60,7 +60,7 @@ def run(**options: Any) -> None:
 
 @app.command()
 def init(
-    study: Annotated[str, typer.Argument(help="survival.")],
+    study: Annotated[str, typer.Argument(help="grading or survival.")],
     out: Annotated[str, typer.Option(metavar="PATH", help="The file to write.")] = "study.toml",
 ) -> None:
     """Write a published study's settings, to edit and give to `run`."""
@@ -85,6 +85,16 @@ def embed(**options: Any) -> None:
         result = coverslip.embed(**options)
     for folder in result.folders.values():
         typer.echo(folder)
+    exit_by(result)
+
+
+@app.command()
+@takes(PatchSettings)
+def patches(**options: Any) -> None:
+    """Cut labelled patches from the outlined regions of slides."""
+    with messages():
+        result = coverslip.patches(**options)
+    typer.echo(result.out / "labels.csv")
     exit_by(result)
 
 

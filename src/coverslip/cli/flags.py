@@ -7,18 +7,18 @@ from typing import Annotated, Any, get_origin
 import typer
 from pydantic.fields import FieldInfo
 
-from coverslip.settings import POSITIONAL, Options
+from coverslip.settings.options import POSITIONAL, Options
 
 _METAVARS = {
     "PATH": "source table out store keep_regions exclude_regions stain_target weights sample "
     "expected",
     "COL": "target id patient split mpp_column time follow_up start event censored by site "
-    "covariate subgroup",
+    "covariate subgroup rater",
     "N": "tile_px workers folds seed repeats size bag_size batch_size damp "
-    "inner_folds epochs patience",
+    "inner_folds epochs patience hidden neighbours per_class",
     "X": "mpp slide_mpp min_focus max_whitespace rate decay holdout horizon auc_time memory_gb",
     "NAME": "encoder model device stain format region_class loss optimiser time_unit cohort "
-    "figure_format",
+    "figure_format imbalance",
     "EXPR": "where external",
 }
 

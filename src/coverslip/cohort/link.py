@@ -12,7 +12,7 @@ from coverslip.cohort.tcga import tcga_patient
 from coverslip.cohort.where import rows_where
 from coverslip.errors import CoverslipError, count, near_matches, some
 from coverslip.ledger import Ledger
-from coverslip.settings import MAX_MPP, MIN_MPP, Settings
+from coverslip.settings.sources import MAX_MPP, MIN_MPP, SourceSettings
 
 _NEAR_MISSES_SOUGHT = 20
 
@@ -110,7 +110,11 @@ def _select(cohort: Cohort, conditions: dict[str, pd.Series], ledger: Ledger) ->
 
 
 def link(
-    table: Table, source: Source, settings: Settings, ledger: Ledger, needs_patients: bool = True
+    table: Table,
+    source: Source,
+    settings: SourceSettings,
+    ledger: Ledger,
+    needs_patients: bool = True,
 ) -> Cohort:
     id_flag, named = settings.id, table.patient or settings.patient
     candidates = _patient_candidates(table, named)
@@ -158,7 +162,7 @@ def _with_patients(cohort: Cohort, ledger: Ledger) -> pd.DataFrame:
             raise CoverslipError(
                 f"{table.name}: no column is plainly the patient, and folds must keep a patient's "
                 f"files together. Give --patient COLUMN, or --patient {cohort.id_column!r} "
-                "if every row is its own patient."
+                "if every row is its own patient. --layout reads patients off the paths."
             )
         ledger.rule("Patients are the first 12 characters of the TCGA barcodes.")
     else:

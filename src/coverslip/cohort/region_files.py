@@ -9,7 +9,7 @@ from coverslip.cohort.matching import FileIndex
 from coverslip.cohort.sources import Source, walk
 from coverslip.errors import CoverslipError, FileError, count, some, suggest
 from coverslip.ledger import Ledger
-from coverslip.settings import Settings
+from coverslip.settings.sources import SourceSettings
 from coverslip.slides.annotations import OUTLINE_SUFFIXES, read_outlines
 from coverslip.slides.flat_images import PATCH_SUFFIXES
 from coverslip.slides.regions import Regions
@@ -70,7 +70,7 @@ def _require_classes(classes: tuple[str, ...], paths: list[Path]) -> None:
         raise CoverslipError(f"--region-class {name}: no outline has that class. {advice}")
 
 
-def find_regions(source: Source, settings: Settings, ledger: Ledger) -> dict[str, Regions]:
+def find_regions(source: Source, settings: SourceSettings, ledger: Ledger) -> dict[str, Regions]:
     keep = _by_slide(settings.keep_regions, "--keep-regions", source, ledger)
     exclude = _by_slide(settings.exclude_regions, "--exclude-regions", source, ledger)
     classes = tuple(settings.region_class)

@@ -4,7 +4,7 @@ import os
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -43,6 +43,8 @@ class Source:
     path: Path
     kind: Kind
     samples: dict[str, Sample]
+    encoders: dict[str, "Source"] = field(default_factory=dict)
+    """Where it holds the features of several."""
 
 
 def walk(root: Path, skipped: Collection[Path] = ()) -> Iterator[Path]:
@@ -66,7 +68,7 @@ def walk(root: Path, skipped: Collection[Path] = ()) -> Iterator[Path]:
             yield from (folder / name for name in sorted(files) if not name.startswith("."))
 
 
-def _kind_of(path: Path) -> Kind | None:
+def kind_of(path: Path) -> Kind | None:
     suffix = path.suffix.lower()
     if suffix in FEATURE_SUFFIXES:
         return "features"
@@ -141,21 +143,23 @@ def _vectors(path: Path, labels: Collection[str], ledger: Ledger) -> Source | No
     return Source(path, "features", {s.id: s for s in sorted(samples, key=lambda s: s.id)})
 
 
+def store_of(path: Path) -> Path:
+    """A folder of results stands for its features."""
+    results = (path / MANIFEST).is_file() and (path / "features").is_dir()
+    return Path(os.path.normpath(path / "features" if results else path))
+
+
 def _roots(paths: Sequence[Path]) -> tuple[list[Path], Path]:
     for path in paths:
         if not path.exists():
             raise CoverslipError(f"{path}: no such file or folder. Check SOURCE.")
         if (path / MANIFEST).is_file() and (path / "excluded.csv").is_file():
-            exported = (read_manifest(path) or {})["command"] == "export"
-            if not exported and not (path / "features").is_dir():
+            made_inputs = (read_manifest(path) or {})["command"] in ("export", "patches")
+            if not made_inputs and not (path / "features").is_dir():
                 raise CoverslipError(
                     f"{path}: holds results, but no features. Give the folder that they came from."
                 )
-    results = [(path / MANIFEST).is_file() and (path / "features").is_dir() for path in paths]
-    paths = [
-        Path(os.path.normpath(p / "features" if r else p))
-        for p, r in zip(paths, results, strict=True)
-    ]
+    paths = list(map(store_of, paths))
     folders = [path if path.is_dir() and path.suffix != ".zarr" else path.parent for path in paths]
     return list(paths), Path(os.path.commonpath(folders))
 
@@ -188,7 +192,7 @@ def find_samples(
     for file in dict.fromkeys(file for path in paths for file in walk(path, skipped)):
         if file in skipped:
             continue
-        if found := _kind_of(file):
+        if found := kind_of(file):
             by_kind[found].append(file)
         elif file.suffix.lower() in _ARCHIVES:
             ledger.exclude(_relative(file, root), "source", f"{file}: an archive. Unpack it first.")

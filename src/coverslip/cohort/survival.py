@@ -9,7 +9,7 @@ from coverslip.cohort.link import Cohort
 from coverslip.cohort.table import is_missing, numbers
 from coverslip.errors import CoverslipError, count, some, suggest
 from coverslip.ledger import Ledger
-from coverslip.settings import SurvivalSettings
+from coverslip.settings.study import SurvivalSettings
 
 _DAYS = {"days": 1, "weeks": 7, "months": 365.25 / 12, "years": 365.25}
 # These say only yes or no. The flag says what the question was.

@@ -3,17 +3,19 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from coverslip.cohort.grades import Merging
 from coverslip.cohort.link import Cohort
 from coverslip.cohort.survival import read_survival
 from coverslip.cohort.tcga import unfit_for_pooling
 from coverslip.cohort.traits import one_value, whole_number
 from coverslip.errors import CoverslipError, count, some, suggest
 from coverslip.ledger import Ledger
-from coverslip.settings import SurvivalSettings
+from coverslip.settings.study import SurvivalSettings
 from coverslip.stats.survival import Follow
 from coverslip.stats.truth import Kind, Truth
 
@@ -40,12 +42,17 @@ class Target:
     traits: pd.DataFrame = field(default_factory=pd.DataFrame)
     """Other columns of the table, by the unit's name: floats or text, NaN where missing."""
     site: str | None = None
+    merge: list[str] = field(default_factory=list)
+    ratings: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """Each rater's class, by the unit's name."""
+    scale: list[str] = field(default_factory=list)
+    """The classes that a rater may give: with --order, also grades that no label has."""
 
     @property
     def title(self) -> str:
         return repr(self.name) + (f" in {self.cohort}" if self.by else "")
 
-    @property
+    @cached_property
     def truth(self) -> Truth:
         units = self.units
         if self.classes:
@@ -81,7 +88,7 @@ class Target:
         kept = replace(self, units=units, classes=[c for c in self.classes if c in present])
         return replace(kept, positive=_positive_class(kept, self.positive))
 
-    @property
+    @cached_property
     def patients(self) -> np.ndarray:
         return self.units["patient"].to_numpy(dtype=str)
 
@@ -158,6 +165,7 @@ def labelled_target(
     level: str,
     regression: bool = False,
     order: Sequence[str] = (),
+    merge: Sequence[str] = (),
 ) -> Target:
     units = make_units(cohort.links, level, ledger)
     units["label"] = one_value(cohort, column, level, as_number=regression)
@@ -165,9 +173,11 @@ def labelled_target(
     units = units.sort_index().reset_index(drop=True)
     if regression:
         return Target(column, cohort.table.name, level, "number", units)
+    merging = Merging(merge)
+    units["label"] = merging.apply(units["label"])
     classes = sorted(units["label"].unique(), key=_natural_order)
     if order:
-        places = {whole_number(name).casefold(): place for place, name in enumerate(order)}
+        places = {whole_number(n).casefold(): at for at, n in enumerate(merging.order(order))}
         if unplaced := [name for name in classes if name.casefold() not in places]:
             raise CoverslipError(
                 f"{cohort.table.name}: {column!r} also holds {some(map(repr, unplaced))}. "
@@ -175,7 +185,7 @@ def labelled_target(
             )
         classes.sort(key=lambda name: places[name.casefold()])
     kind: Kind = "grades" if order else "classes"
-    return Target(column, cohort.table.name, level, kind, units, classes)
+    return Target(column, cohort.table.name, level, kind, units, classes, merge=list(merge))
 
 
 def survival_target(

@@ -16,7 +16,7 @@ from coverslip.encoders import stock, weights
 from coverslip.encoders.record import WEIGHT_FILES, Encoder, Rgb, Weights
 from coverslip.encoders.registry import FOLDER, REGISTERED, in_catalogue
 from coverslip.errors import CoverslipError, suggest
-from coverslip.settings import MAX_MPP, MIN_MPP
+from coverslip.settings.sources import MAX_MPP, MIN_MPP
 from coverslip.store.keys import key_of
 
 _TILE_PX, _MPP = 256, 0.5

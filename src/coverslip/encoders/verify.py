@@ -20,7 +20,7 @@ from coverslip.encoders.weights import from_hub, look_in, with_file
 from coverslip.errors import CoverslipError
 from coverslip.runtime.device import choose_device, to_device
 from coverslip.runtime.network import MIN_COSINE, probe_tiles
-from coverslip.settings import VerifySettings
+from coverslip.settings.commands import VerifySettings
 from coverslip.slides.flat_images import read_patch
 from coverslip.store.features import read_features
 

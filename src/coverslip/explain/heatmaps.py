@@ -40,7 +40,7 @@ class AttentionScale:
 
 
 def draw_map(
-    preview: Preview, coords: np.ndarray, span0_px: int, colours: np.ndarray
+    preview: Preview, coords: np.ndarray, span0_px: float, colours: np.ndarray
 ) -> np.ndarray:
     """Lay one colour on each tile, over the slide in grey."""
     grey = np.repeat(cv2.cvtColor(preview.rgb, cv2.COLOR_RGB2GRAY)[..., None], 3, axis=2)

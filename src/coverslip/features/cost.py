@@ -5,6 +5,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from coverslip.encoders.catalogue import CATALOGUE
+from coverslip.encoders.record import tile_encoder_of
+from coverslip.features.feature_set import FeatureSet
 from coverslip.features.recipe import Recipe
 from coverslip.features.survey import Survey
 from coverslip.ledger import Ledger
@@ -45,7 +48,7 @@ def count_tiles(
 ) -> TileCounts:
     """Find the tissue of slides of all sizes, and scale to the rest by their area."""
     if survey.source.kind != "slides":
-        features = survey.features
+        features = next(iter(survey.features), None)
         sizes = {s: [features.mean(s)[1]] if features else [1] * len(recipes) for s in samples}
         return TileCounts(sizes, set(samples))
 
@@ -60,7 +63,7 @@ def count_tiles(
     by_area, counts = sorted(samples, key=area), TileCounts()
     spaced = np.linspace(0, len(samples) - 1, len(samples) if every else SAMPLED_SLIDES)
     chosen = sorted({by_area[round(place)] for place in spaced})
-    looks = ordered_map(lambda s: attempt(survey.job(s, recipes), look), chosen, workers)
+    looks = ordered_map(lambda s: attempt(survey.job_for(s, recipes), look), chosen, workers)
     for sample, found in zip(chosen, looks, strict=True):
         if isinstance(found, Failure):
             ledger.fail(sample, found.error)
@@ -100,3 +103,10 @@ def embedding_cost(counts: TileCounts, recipes: list[Recipe]) -> tuple[float, fl
             size += tiles * (4 * recipe.encoder.width + 16)
             size += len(counts.by_sample) * _PREVIEW_BYTES * bool(recipe.tiling)
     return flop and flop / (_SHARE_OF_PEAK * _cpu_flops()), size
+
+
+def tile_costs(feature_sets: list[FeatureSet], recipes: list[Recipe]) -> dict[str, float]:
+    """GFLOP for one tile, by encoder, where it is known."""
+    records = CATALOGUE | {recipe.name: recipe.record for recipe in recipes}
+    known = (features.name for features in feature_sets if features.name in records)
+    return {name: cost for name in known if (cost := tile_encoder_of(records[name]).gflop)}

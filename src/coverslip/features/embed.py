@@ -9,7 +9,7 @@ from coverslip.features.recipe import Recipe
 from coverslip.features.slide_vectors import embed_whole_slides
 from coverslip.features.survey import Survey
 from coverslip.ledger import Ledger
-from coverslip.settings import Settings
+from coverslip.settings.sources import Settings
 from coverslip.store.atomic import sweep
 
 
@@ -25,7 +25,7 @@ def obtain_features(
     The recipes may differ in encoder and tiling only.
     """
     if survey.features:
-        return [survey.features]
+        return survey.features
     sweep(settings.store_folder)
     embed = embed_slides if survey.source.kind == "slides" else embed_patches
     of_tiles = {recipe.of_tiles.key: recipe.of_tiles for recipe in recipes}

@@ -13,7 +13,7 @@ from coverslip.features.feature_set import FeatureSet
 from coverslip.features.recipe import Recipe, folder_name
 from coverslip.features.survey import Survey
 from coverslip.ledger import Ledger
-from coverslip.settings import Settings
+from coverslip.settings.sources import Settings
 from coverslip.slides.flat_images import read_patch
 from coverslip.store.features import read_features, stored_attributes
 from coverslip.store.locks import lock_for
@@ -24,7 +24,7 @@ log = logging.getLogger("coverslip")
 
 _SHARD_ROWS = 2048  # at most this much work is lost to an interruption
 
-Encoded = tuple[str, dict[str, np.ndarray] | FileError]
+Encoded = tuple[str, np.ndarray | FileError]
 
 
 class _Shelf:
@@ -73,32 +73,28 @@ def _embed(
     survey: Survey, samples: list[str], recipes: list[Recipe], settings: Settings, ledger: Ledger
 ) -> list[FeatureSet]:
     contents = {sample: survey.contents[sample] for sample in samples}
-    shelves = {r.key: _Shelf(r, settings.store_folder, contents) for r in recipes}
-    lacking = {s: [r for r in recipes if s not in shelves[r.key].vectors] for s in samples}
-    lacking = {sample: missing for sample, missing in lacking.items() if missing}
-    if reused := len(samples) - len(lacking):
+    shelves = [_Shelf(recipe, settings.store_folder, contents) for recipe in recipes]
+    if reused := len(set(samples).intersection(*(shelf.vectors for shelf in shelves))):
         log.info("Reusing the stored features of %s.", count(reused, "patch"))
-    if lacking:
-        needed = [recipe for recipe in recipes if len(shelves[recipe.key].vectors) < len(samples)]
-        with encoding(needed, settings, len(lacking), len(lacking)) as job:
-            job.progress.expect(len(lacking), len(lacking))
-            for sample, vectors in _encode(lacking, survey, job, ledger):
-                job.progress.advance(1)
-                if isinstance(vectors, FileError):
-                    ledger.fail(sample, vectors)
-                    continue
-                for key, vector in vectors.items():
-                    shelves[key].add(sample, vector, job.precision(shelves[key].recipe))
-            for recipe in needed:
-                shelves[recipe.key].save(job.precision(recipe))
-    return [FeatureSet(shelf.recipe.facts, vectors=shelf.vectors) for shelf in shelves.values()]
+    # One encoder at a time: patches are quick to read again, and many networks would not fit.
+    for shelf in shelves:
+        if lacking := [sample for sample in samples if sample not in shelf.vectors]:
+            with encoding([shelf.recipe], settings, len(lacking), len(lacking)) as job:
+                job.progress.expect(len(lacking), len(lacking))
+                for sample, vector in _encode(lacking, shelf.recipe, survey, job, ledger):
+                    job.progress.advance(1)
+                    if isinstance(vector, FileError):
+                        ledger.fail(sample, vector)
+                    else:
+                        shelf.add(sample, vector, job.precision(shelf.recipe))
+                shelf.save(job.precision(shelf.recipe))
+        samples = [sample for sample in samples if sample in shelf.vectors]
+    return [FeatureSet(shelf.recipe.facts, vectors=shelf.vectors) for shelf in shelves]
 
 
 def _encode(
-    lacking: dict[str, list[Recipe]], survey: Survey, job: Encoding, ledger: Ledger
+    samples: list[str], recipe: Recipe, survey: Survey, job: Encoding, ledger: Ledger
 ) -> Iterator[Encoded]:
-    shared = next(iter(lacking.values()))[0]
-
     def work(batch: list[str]) -> tuple[list[Encoded], list[str]]:
         results: list[Encoded] = []
         images = {}
@@ -106,19 +102,19 @@ def _encode(
             try:
                 path = survey.source.samples[sample].path
                 with job.spent.on("reading"), job.spent.on("disk", idle_only=True):
-                    images[sample] = read_patch(path, icc=shared.reading.icc)
+                    images[sample] = read_patch(path, icc=recipe.reading.icc)
             except FileError as error:
                 results.append((sample, error))
-        maps = {name: shared.stain.fit(image) for name, image in images.items() if shared.stain}
-        for (_, recipes), alike in groupby(images, lambda s: (images[s].shape, lacking[s])):
+        maps = {name: recipe.stain.fit(image) for name, image in images.items() if recipe.stain}
+        for _, alike in groupby(images, lambda name: images[name].shape):
             names = list(alike)
             pixels = np.stack([images[name] for name in names])
-            features = job.encode(pixels, recipes, list(map(maps.get, names)))
-            results += [(n, {k: f[i] for k, f in features.items()}) for i, n in enumerate(names)]
+            features = job.encode(pixels, [recipe], list(map(maps.get, names)))[recipe.key]
+            results += zip(names, features, strict=True)
         return results, [name for name, own in maps.items() if own is None]
 
-    names, plain = list(lacking), []
-    batches = (names[i : i + job.batch_size] for i in range(0, len(names), job.batch_size))
+    plain, size = [], job.batch_size
+    batches = (samples[start : start + size] for start in range(0, len(samples), size))
     for results, unmeasured in ordered_map(work, batches, job.workers):
         yield from results
         plain += unmeasured

@@ -17,7 +17,7 @@ from coverslip.features.feature_set import FeatureSet
 from coverslip.features.recipe import Recipe, folder_name
 from coverslip.features.survey import Survey
 from coverslip.ledger import Ledger
-from coverslip.settings import Settings
+from coverslip.settings.sources import Settings
 from coverslip.slides.grid import SCALE_TOLERANCE, Tiling
 from coverslip.slides.preview import DROP_REASONS, write_preview
 from coverslip.store.atomic import atomic
@@ -157,7 +157,7 @@ class _Pass:
                 continue
             if lacking := [shelf for shelf in self.shelves if not shelf.has(sample)]:
                 self._locks[sample], self._lacking[sample] = lock, lacking
-                yield self.survey.job(sample, [shelf.recipe for shelf in lacking])
+                yield self.survey.job_for(sample, [shelf.recipe for shelf in lacking])
             else:
                 self.job.progress.expect(0)
                 lock.release()

@@ -12,7 +12,7 @@ from coverslip.features.recipe import Recipe
 from coverslip.progress import Progress, Stopwatch
 from coverslip.runtime.device import choose_device, own_stream, to_device, torch_threads
 from coverslip.runtime.tuning import batch_size
-from coverslip.settings import Settings
+from coverslip.settings.sources import Settings
 from coverslip.threads import available_cores
 
 log = logging.getLogger("coverslip")

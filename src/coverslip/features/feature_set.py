@@ -24,6 +24,8 @@ class FeatureSet:
     read: Callable[[Path], Features] = read_features
     tile_files: dict[str, Path] | None = None
     """For a slide encoder: the files of the tiles behind its vectors."""
+    contents: dict[str, str] = field(default_factory=dict)
+    """Where the source is feature files: a key for each sample's content."""
 
     memory_gb: float | None = None
     """For the bags that are held. Default: half of what is free."""
@@ -67,6 +69,8 @@ class FeatureSet:
 
     def mean(self, sample: str) -> tuple[np.ndarray, int]:
         """A sample's mean vector and its number of tiles."""
+        if sample in self.vectors:
+            return self.vectors[sample], 1
         if sample not in self._means:
             bag = self.bag(sample)
             self._means[sample] = bag.mean(axis=0, dtype=np.float64).astype(np.float32), len(bag)

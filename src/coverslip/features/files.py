@@ -61,7 +61,7 @@ def _content(features: np.ndarray) -> str:
     return hashlib.sha256(np.ascontiguousarray(features).data).hexdigest()
 
 
-def _table_rows(samples: list[Sample], ledger: Ledger) -> tuple[FeatureSet, dict[str, str]]:
+def _table_rows(samples: list[Sample], ledger: Ledger) -> FeatureSet:
     vectors = {}
     for sample in samples:
         assert sample.vector is not None
@@ -74,17 +74,18 @@ def _table_rows(samples: list[Sample], ledger: Ledger) -> tuple[FeatureSet, dict
     recipe: dict[str, Any] = {"encoder": "features", "width": len(next(iter(vectors.values())))}
     if columns := samples[0].vector_columns:
         recipe["columns"] = [name.casefold() for name in columns]
-    return FeatureSet(recipe, vectors=vectors), {k: _content(v) for k, v in vectors.items()}
+    contents = {name: _content(vector) for name, vector in vectors.items()}
+    return FeatureSet(recipe, vectors=vectors, contents=contents)
 
 
 def open_feature_files(
     samples: Iterable[Sample], ledger: Ledger, memory_gb: float | None = None
-) -> tuple[FeatureSet, dict[str, str]]:
-    """Return the readable samples' features, and a hash of each one's content."""
+) -> FeatureSet:
+    """Those of the readable samples."""
     by_file: dict[Path, list[Sample]] = defaultdict(list)
     for sample in samples:
         by_file[sample.path].append(sample)
-    found, contents = FeatureSet({}, read=read_feature_file, memory_gb=memory_gb), {}
+    found = FeatureSet({}, read=read_feature_file, memory_gb=memory_gb)
     kinds: list[tuple[dict[str, Any], list[Path]]] = []
     for path, owners in by_file.items():
         if owners[0].vector is not None:
@@ -101,10 +102,10 @@ def open_feature_files(
         for sample in owners:
             if sample.shard_row:
                 found.vectors[sample.id] = stored.features[sample.shard_row.row]
-                contents[sample.id] = sample.shard_row.content
+                found.contents[sample.id] = sample.shard_row.content
             else:
                 found.files[sample.id] = path
-                contents[sample.id] = _content(found.hold(sample.id, stored.features))
+                found.contents[sample.id] = _content(found.hold(sample.id, stored.features))
     if not kinds:
         raise ledger.nothing_left()
     if len(kinds) > 1:
@@ -112,7 +113,8 @@ def open_feature_files(
         raise CoverslipError(
             f"{these[0]} ({count(len(these), 'such file')}) and {those[0]} ({len(those):,}) hold "
             f"different features: {'; '.join(differences(one, other))}. "
-            "Give a folder that holds one kind."
+            "Give a folder that holds one kind. To compare them, name each subfolder with "
+            "--encoder."
         )
     found.recipe = kinds[0][0]
-    return found, contents
+    return found

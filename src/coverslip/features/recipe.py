@@ -11,7 +11,7 @@ from coverslip.encoders.registry import find_encoders
 from coverslip.encoders.weights import identified, look_in, parts_of
 from coverslip.errors import CoverslipError
 from coverslip.ledger import Ledger
-from coverslip.settings import EmbedSettings
+from coverslip.settings.sources import EmbedSettings
 from coverslip.slides import tissue
 from coverslip.slides.grid import Tiling
 from coverslip.store.folder import file_name
@@ -39,8 +39,8 @@ _IN_WORDS = {
     "network": "weights or preprocessing",
     "stain": "stain normalisation",
 }
-_FOR_SLIDES = ("tile_px", "mpp", "tissue", "min_focus", "max_whitespace")
-_FOR_IMAGES = ("encoder", "weights", "icc", "stain", "stain_target")
+_FOR_SLIDES = ("tile_px", "tissue", "min_focus", "max_whitespace")
+_FOR_IMAGES = ("encoder", "mpp", "weights", "icc", "stain", "stain_target")
 
 
 @dataclass(frozen=True)
@@ -113,6 +113,8 @@ def differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
 def _refuse_idle(source: Source, settings: EmbedSettings) -> None:
     idle = {"slides": (), "patches": _FOR_SLIDES, "features": _FOR_SLIDES + _FOR_IMAGES}
     for name in idle[source.kind]:
+        if name == "encoder" and source.encoders:
+            continue
         if getattr(settings, name) != EmbedSettings.model_fields[name].default:
             flag = f"--{name.replace('_', '-')}"
             raise CoverslipError(f"{source.path}: holds {source.kind}. Leave out {flag}.")
@@ -162,6 +164,7 @@ def choose_recipes(
             f"Each image's stain is moved to {target} by {settings.stain.title()}'s method."
         )
     if source.kind == "patches":
-        ledger.rule("Each patch is embedded whole.")
+        stated = f" Their scale is noted as {settings.mpp:g} µm/px." if settings.mpp else ""
+        ledger.rule("Each patch is embedded whole." + stated)
         return [Recipe(record, None, reading, stain) for record in records]
     return [Recipe(r, _tiling(r, settings, ledger), reading, stain) for r in records]

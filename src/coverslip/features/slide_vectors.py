@@ -11,7 +11,7 @@ from coverslip.features.feature_set import FeatureSet
 from coverslip.features.recipe import Recipe, folder_name
 from coverslip.ledger import Ledger
 from coverslip.runtime.device import choose_device, torch_threads
-from coverslip.settings import Settings
+from coverslip.settings.sources import Settings
 from coverslip.store.features import create_features, stored_attributes
 from coverslip.store.keys import key_of
 from coverslip.threads import available_cores

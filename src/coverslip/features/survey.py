@@ -1,7 +1,10 @@
 """A quick look at every input file, before anything is spent on it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
 
 from coverslip.cohort.region_files import find_regions
 from coverslip.cohort.sources import Sample, Source
@@ -10,14 +13,15 @@ from coverslip.features.feature_set import FeatureSet
 from coverslip.features.files import open_feature_files
 from coverslip.features.recipe import Recipe
 from coverslip.ledger import Ledger
-from coverslip.settings import Settings
+from coverslip.settings.sources import Settings, SourceSettings
 from coverslip.slides.flat_images import verify_patch
 from coverslip.slides.formats import Scale, open_slide, resolve_scale
-from coverslip.slides.grid import tile_geometry
+from coverslip.slides.grid import Tiling, tile_geometry
 from coverslip.slides.preview import Preview
 from coverslip.slides.regions import Regions
+from coverslip.slides.slide import Box
 from coverslip.store.keys import fingerprint
-from coverslip.stream.plan import SlideJob
+from coverslip.stream.plan import Reading, SlideJob
 from coverslip.threads import available_cores, ordered_map
 
 
@@ -31,6 +35,7 @@ class SlideFacts:
     magnification: float | None
     has_profile: bool
     regions: Regions
+    bounds: Box
 
     @property
     def area_um2(self) -> float:
@@ -43,53 +48,86 @@ class Survey:
     contents: dict[str, str] = field(default_factory=dict)
     """A key for the content of each usable sample."""
     slides: dict[str, SlideFacts] = field(default_factory=dict)
-    features: FeatureSet | None = None
+    features: list[FeatureSet] = field(default_factory=list)
     """Where the source is feature files."""
+    patch_sides: set[int] = field(default_factory=set)
     rejected: dict[str, Preview] = field(default_factory=dict)
     """Slides that then turned out to have no usable tissue, for the contact sheet."""
 
-    def job(self, sample: str, recipes: list[Recipe]) -> SlideJob:
+    def job(
+        self,
+        sample: str,
+        tilings: tuple[Tiling, ...],
+        reading: Reading,
+        calibrate: Callable[[np.ndarray], Any] | None = None,
+    ) -> SlideJob:
         facts, path = self.slides[sample], self.source.samples[sample].path
-        tilings = tuple(sorted({recipe.tiling for recipe in recipes if recipe.tiling}))
-        reading, stain = recipes[0].reading, recipes[0].stain
-        calibrate = stain.fit if stain else None
         return SlideJob(sample, path, facts.scale.mpp, tilings, reading, facts.regions, calibrate)
+
+    def job_for(self, sample: str, recipes: list[Recipe]) -> SlideJob:
+        tilings = tuple(sorted({recipe.tiling for recipe in recipes if recipe.tiling}))
+        stain = recipes[0].stain
+        return self.job(sample, tilings, recipes[0].reading, stain.fit if stain else None)
+
+
+def survey_features(
+    source: Source, wanted: Iterable[str], settings: Settings, ledger: Ledger
+) -> Survey:
+    find_regions(source, settings, ledger)  # refuses any
+    found, names = Survey(source), sorted(set(wanted))
+    for name, own in (source.encoders or {"": source}).items():
+        samples = [own.samples[sample] for sample in names]
+        features = open_feature_files(samples, ledger, settings.memory_gb)
+        if name and "network" not in features.recipe:
+            features.recipe["encoder"] = name
+        if len(source.encoders) > 1:
+            features.release()
+        found.features.append(features)
+        names = [sample for sample in names if sample in features.contents]
+    found.contents = {sample: found.features[0].contents[sample] for sample in names}
+    return found
 
 
 def survey(
     source: Source,
     wanted: Iterable[str],
-    recipes: list[Recipe],
+    tilings: list[Tiling],
+    icc: bool,
     scales: Mapping[str, float],
-    settings: Settings,
+    settings: SourceSettings,
     ledger: Ledger,
 ) -> Survey:
-    """`scales` are the table's, which override the files' own."""
+    """Of slides or patches. `scales` are the table's, which override the files' own."""
     samples = [source.samples[name] for name in sorted(set(wanted))]
     found, regions = Survey(source), find_regions(source, settings, ledger)
-    if source.kind == "features":
-        features, contents = open_feature_files(samples, ledger, settings.memory_gb)
-        return Survey(source, contents, features=features)
 
     def look_at_slide(sample: Sample) -> str:
         own = regions[sample.id]
-        with open_slide(sample.path, icc=recipes[0].reading.icc) as slide:
+        with open_slide(sample.path, icc=icc) as slide:
             scale = resolve_scale(slide, settings.slide_mpp, scales.get(sample.id))
-            for tiling in filter(None, (recipe.tiling for recipe in recipes)):
+            for tiling in tilings:
                 tile_geometry(slide, scale.mpp, tiling)
             if settings.keep_regions and not own.keep:
                 raise FileError(f"{sample.path}: --keep-regions has no file of its name. Add one.")
             own.verify(slide)
-            size = slide.levels[0].width, slide.levels[0].height, len(slide.levels)
-            extras = slide.magnification, bool(slide.icc_profile), own
-            found.slides[sample.id] = SlideFacts(slide.format, *size, scale, *extras)
+            found.slides[sample.id] = SlideFacts(
+                format=slide.format,
+                width=slide.levels[0].width,
+                height=slide.levels[0].height,
+                levels=len(slide.levels),
+                scale=scale,
+                magnification=slide.magnification,
+                has_profile=bool(slide.icc_profile),
+                regions=own,
+                bounds=slide.bounds,
+            )
             return slide.fingerprint()
 
     def look(sample: Sample) -> str | FileError:
         try:
             if source.kind == "slides":
                 return look_at_slide(sample)
-            verify_patch(sample.path)
+            found.patch_sides.update(verify_patch(sample.path))
             return fingerprint(sample.path)
         except Exception as error:
             return FileError.about(sample.path, error)
@@ -103,7 +141,7 @@ def survey(
     if not found.contents:
         raise ledger.nothing_left()
     found.slides = {name: found.slides[name] for name in found.contents if name in found.slides}
-    _note_choices(found.slides, recipes[0].reading.icc, ledger)
+    _note_choices(found.slides, icc, ledger)
     return found
 
 

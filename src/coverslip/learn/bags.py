@@ -44,10 +44,12 @@ class Bags:
         return np.array([sum(self.sizes(index)) for index in range(len(self))])
 
     def means(self) -> np.ndarray:
-        """(bags, width): the mean over each bag's tiles."""
+        """(bags, width): the mean over each bag's tiles, in a new array."""
 
         def mean(files: tuple[str, ...]) -> np.ndarray:
+            if len(files) == 1:
+                return self.features.mean(files[0])[0]
             vectors, sizes = zip(*map(self.features.mean, files), strict=True)
-            return vectors[0] if len(files) == 1 else np.average(vectors, axis=0, weights=sizes)
+            return np.average(vectors, axis=0, weights=sizes)
 
         return np.array([mean(files) for files in self.files], np.float32)

@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 
 from coverslip.cohort.targets import Target
+from coverslip.learn.imbalance import priors_of
 from coverslip.learn.linear import apply_linear, fit_linear
-from coverslip.learn.rounds import priors_of, score_rounds
+from coverslip.learn.rounds import score_rounds
 from coverslip.learn.validation import Applied, Validation
 from coverslip.stats.intervals import Scores
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from coverslip.learn.bags import Bags
 from coverslip.learn.model import Tensors, standardiser
 from coverslip.learn.splits import deal_folds
 
@@ -16,7 +17,7 @@ def _describe(vectors: np.ndarray) -> Tensors:
     centre, spread = standardiser(vectors)
     scaled = (vectors - centre) / spread
     kept = max(min(_DIRECTIONS, len(scaled) // 4, scaled.shape[1] - 1), 1)
-    _, sizes, axes = randomized_svd(scaled, kept, random_state=0)
+    _, sizes, axes = randomized_svd(scaled, kept, n_iter=2, random_state=0)
     rest = max(np.mean((scaled - scaled @ axes.T @ axes) ** 2), 1e-3)
     variances = np.r_[np.maximum(sizes**2 / len(scaled), rest), rest]
     return {"centre": centre, "spread": spread, "axes": axes, "variances": variances}
@@ -29,11 +30,11 @@ def _distances(shape: Tensors, vectors: np.ndarray) -> np.ndarray:
     return np.sqrt(np.c_[along**2, rest] @ (1 / shape["variances"]))
 
 
-def learn_familiarity(vectors: np.ndarray, patients: np.ndarray, seed: int) -> Tensors:
+def learn_familiarity(bags: Bags, patients: np.ndarray, seed: int) -> Tensors:
     """The limit is what 99% of the training samples stay within when their patient is left out."""
-    rows = np.sort(np.random.default_rng(seed).permutation(len(vectors))[:_MOST_ROWS])
-    vectors = vectors[rows]
-    fold = deal_folds(np.zeros(len(rows), int), patients[rows], _FOLDS, seed)
+    rows = np.random.default_rng(seed).permutation(len(bags)) < _MOST_ROWS
+    vectors = bags.where(rows).means()
+    fold = deal_folds(np.zeros(len(vectors), int), patients[rows], _FOLDS, seed)
     unseen = [_distances(_describe(vectors[fold != f]), vectors[fold == f]) for f in set(fold)]
     limit = np.array([max(np.quantile(np.concatenate(unseen), _USUAL), 1e-6)])
     return {PREFIX + name: value for name, value in (_describe(vectors) | {"limit": limit}).items()}

@@ -10,27 +10,26 @@ import torch
 from scipy.special import log_softmax
 
 from coverslip.learn.bags import Bags
-from coverslip.learn.model import Fitted, Output, Tensors, Training, balancing_weights, standardiser
+from coverslip.learn.imbalance import WEIGHTS, sample_weights
+from coverslip.learn.logistic import Logistic
+from coverslip.learn.model import Fitted, Output, Tensors, Training, in_parts, standardiser
 from coverslip.learn.splits import inner_folds
 from coverslip.stats.cox import PartialLikelihood, fit_cox
 from coverslip.stats.truth import Truth
 
 Scaling = tuple[np.ndarray, np.ndarray]
 
+_ROUGHLY, _EXACTLY = 1e-4, 1e-8  # enough to choose a penalty; the final fit
 
-class _Path:
+
+class _Ridge:
     """Fits on one set of rows, from the heaviest penalty down, each starting from the last."""
-
-    penalties = 10.0 ** np.arange(5, -1.1, -0.5)
-    folds = 5
 
     def __init__(self, vectors: np.ndarray, truth: Truth, scaling: Scaling | None) -> None:
         self.truth, (self.centre, self.spread) = truth, scaling or standardiser(vectors)
-        self.start((vectors - self.centre) / self.spread)
-
-    def start(self, scaled: np.ndarray) -> None:
+        scaled = ((vectors - self.centre) / self.spread).astype(float)
         # The solution lies in the span of the rows, which is narrower than a wide vector.
-        self.left, self.sizes, self.basis = np.linalg.svd(scaled.astype(float), full_matrices=False)
+        self.left, self.sizes, self.basis = np.linalg.svd(scaled, full_matrices=False)
 
     def solve(self, penalty: float) -> tuple[np.ndarray, np.ndarray]:
         raise NotImplementedError
@@ -45,30 +44,7 @@ class _Path:
         return {"centre": self.centre, "spread": self.spread, "weight": weight, "bias": bias}
 
 
-class _Logistic(_Path):
-    penalties = 10.0 ** np.arange(4, -1.1, -0.5)
-    folds = 3
-
-    def start(self, scaled: np.ndarray) -> None:
-        from sklearn.linear_model import LogisticRegression
-
-        self.scaled = scaled
-        self.regression = LogisticRegression(class_weight="balanced", warm_start=True, max_iter=500)
-
-    def solve(self, penalty: float) -> tuple[np.ndarray, np.ndarray]:
-        fitted = self.regression.set_params(C=1 / penalty).fit(self.scaled, self.truth.values)
-        weight, bias = fitted.coef_, fitted.intercept_
-        if len(bias) == 1:
-            return np.vstack([0 * weight, weight]), np.r_[0, bias]
-        return weight.copy(), bias.copy()
-
-    @staticmethod
-    def loss(scores: np.ndarray, truth: Truth, rows: np.ndarray) -> float:
-        own = log_softmax(scores[rows], axis=1)[np.arange(rows.sum()), truth.values[rows]]
-        return float(-own @ balancing_weights(truth.values)[rows])
-
-
-class _LeastSquares(_Path):
+class _LeastSquares(_Ridge):
     def solve(self, penalty: float) -> tuple[np.ndarray, np.ndarray]:
         mean = self.truth.values.mean()
         along = (self.truth.values - mean) @ self.left * self.sizes / (self.sizes**2 + penalty)
@@ -79,7 +55,7 @@ class _LeastSquares(_Path):
         return float(((scores[rows, 0] - truth.values[rows]) ** 2).sum())
 
 
-class _Cox(_Path):
+class _Cox(_Ridge):
     along: np.ndarray | None = None
 
     def solve(self, penalty: float) -> tuple[np.ndarray, np.ndarray]:
@@ -96,12 +72,71 @@ class _Cox(_Path):
         return likelihood(~rows) - likelihood(rows | ~rows)
 
 
-_PATHS = {"classes": _Logistic, "grades": _Logistic, "number": _LeastSquares, "survival": _Cox}
+class _RidgePath:
+    """The inner folds' fits at each penalty in turn, and then the final one."""
+
+    penalties = 10.0 ** np.arange(5, -1.1, -0.5)
+
+    def __init__(
+        self, vectors: np.ndarray, truth: Truth, held: list[np.ndarray], scaling: Scaling | None
+    ) -> None:
+        self._kind = _Cox if truth.kind == "survival" else _LeastSquares
+        self._vectors, self._truth, self._scaling = vectors, truth, scaling
+        self._inner = [self._kind(vectors[~rows], truth[~rows], scaling) for rows in held]
+
+    def scores(self, penalty: float) -> list[np.ndarray]:
+        return [apply_linear(inner.fit(penalty), self._vectors) for inner in self._inner]
+
+    def loss(self, scores: np.ndarray, rows: np.ndarray) -> float:
+        return self._kind.loss(scores, self._truth, rows)
+
+    def final(self, penalty: float) -> Tensors:
+        return self._kind(self._vectors, self._truth, self._scaling).fit(penalty)
+
+
+class _LogisticPath:
+    """The same for classes. The folds share one matrix, and differ only in their weights."""
+
+    penalties = 10.0 ** np.arange(4, -1.1, -0.5)
+
+    def __init__(
+        self,
+        vectors: np.ndarray,
+        truth: Truth,
+        held: list[np.ndarray],
+        scaling: Scaling | None,
+        remedy: str,
+    ) -> None:
+        self._centre, self._spread = scaling or standardiser(vectors)
+        vectors -= self._centre
+        vectors /= self._spread
+        self._labels, self._weights = truth.values, sample_weights(truth.values, remedy)
+        self._solver = Logistic(vectors.astype(np.float32, copy=False), truth.values, truth.classes)
+        self._inner = np.zeros((len(held), len(truth)))
+        for weights, rows in zip(self._inner, held, strict=True):
+            weights[~rows] = sample_weights(truth.values[~rows], remedy)
+        self._last = np.zeros((max(len(held), 1), truth.classes, vectors.shape[1] + 1))
+        self._means: dict[float, np.ndarray] = {}
+
+    def scores(self, penalty: float) -> list[np.ndarray]:
+        if len(self._inner):
+            self._last = self._solver.solve(self._inner, penalty, self._last, _ROUGHLY)
+        self._means[penalty] = self._last.mean(axis=0, keepdims=True)
+        return [own.T for own in self._solver.logits(self._last)[: len(self._inner)]]
+
+    def loss(self, scores: np.ndarray, rows: np.ndarray) -> float:
+        own = log_softmax(scores[rows], axis=1)[np.arange(rows.sum()), self._labels[rows]]
+        return float(-own @ self._weights[rows])
+
+    def final(self, penalty: float) -> Tensors:
+        (fit,) = self._solver.solve(self._weights[None], penalty, self._means[penalty], _EXACTLY)
+        scaling = {"centre": self._centre, "spread": self._spread}
+        return scaling | {"weight": fit[:, :-1], "bias": fit[:, -1]}
 
 
 def apply_linear(tensors: Tensors, vectors: np.ndarray) -> np.ndarray:
-    scaled = (vectors.astype(np.float64) - tensors["centre"]) / tensors["spread"]
-    return scaled @ tensors["weight"].T + tensors["bias"]
+    weight, centre = (tensors["weight"] / tensors["spread"]).T, tensors["centre"].astype(float)
+    return np.concatenate([(own - centre) @ weight for own in in_parts(vectors)]) + tensors["bias"]
 
 
 def fit_linear(
@@ -110,39 +145,43 @@ def fit_linear(
     patients: np.ndarray,
     seed: int,
     scaling: Scaling | None = None,
+    remedy: str = WEIGHTS,
 ) -> Fitted:
-    kind = _PATHS[truth.kind]
-    fold = inner_folds(truth, patients, kind.folds, seed)
+    """`vectors` may be overwritten."""
+    fold = inner_folds(truth, patients, 3 if truth.classes else 5, seed)
     held = [fold == number for number in np.unique(fold)]
+    path: _RidgePath | _LogisticPath
     if truth.classes:
         held = [rows for rows in held if len(np.unique(truth.values[~rows])) == truth.classes]
-    paths = [kind(vectors[~rows], truth[~rows], scaling) for rows in held]
+        path = _LogisticPath(vectors, truth, held, scaling, remedy)
+    else:
+        path = _RidgePath(vectors, truth, held, scaling)
     losses, unseen = [], []
-    for penalty in kind.penalties:
+    for penalty in path.penalties:
         losses.append(0.0)
         unseen.append(np.full((len(truth), truth.classes or 1), np.nan))
-        for rows, path in zip(held, paths, strict=True):
-            scores = apply_linear(path.fit(penalty), vectors)
-            losses[-1] += kind.loss(scores, truth, rows) / len(truth)
+        for rows, scores in zip(held, path.scores(penalty), strict=True):
+            losses[-1] += path.loss(scores, rows) / len(truth)
             unseen[-1][rows] = scores[rows]
         if len(losses) - np.argmin(losses) > 2:
             break
     best = int(np.argmin(losses))
     trials = [
-        {"penalty": kind.penalties[place], "inner_loss": loss, "chosen": place == best}
+        {"penalty": path.penalties[place], "inner_loss": loss, "chosen": place == best}
         for place, loss in enumerate(losses)
     ]
-    return Fitted(kind(vectors, truth, scaling).fit(kind.penalties[best]), unseen[best], trials)
+    return Fitted(path.final(path.penalties[best]), unseen[best], trials)
 
 
 @dataclass(frozen=True)
 class Linear:
-    """On the mean of each bag."""
-
     kinds: tuple[str, ...]
+    variants: tuple[str, ...] = ()
+    takes_means: bool = True
 
     def fit(self, training: Training) -> Fitted:
-        return fit_linear(training.bags.means(), training.truth, training.patients, training.seed)
+        known = training.bags.means(), training.truth, training.patients
+        return fit_linear(*known, training.seed, remedy=training.remedy)
 
     def predict(self, tensors: Tensors, loss: str, bags: Bags, device: torch.device) -> Output:
         return Output(apply_linear(tensors, bags.means()))

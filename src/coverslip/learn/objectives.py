@@ -1,16 +1,20 @@
 """What a network's outputs mean, and their loss. Any network can take any of these."""
 
+import copy
+
 import numpy as np
 import torch
 from scipy.special import log_softmax
 from torch import Tensor
 from torch.nn import functional as F
 
-from coverslip.learn.model import Tensors, balancing_weights
+from coverslip.learn.imbalance import WEIGHTS, sample_weights
+from coverslip.learn.model import Tensors
 from coverslip.stats.truth import Truth
 
 _BINS = 4
 _SMOOTHING = 0.2  # of the labels, which delays overfitting
+_FOCUS = 2
 _SHARPNESS = np.geomspace(0.25, 4, 33)
 
 
@@ -22,19 +26,25 @@ class Objective:
     """For CLAM's instance loss: each sample's class, or its half; -1 where censoring hides it."""
     one_output_a_group = False
 
-    def __init__(self, truth: Truth, device: torch.device) -> None:
+    def __init__(self, truth: Truth, device: torch.device, remedy: str = WEIGHTS) -> None:
         self.values = torch.tensor(truth.values, device=device)
         self.events = torch.tensor(truth.events, device=device)
         self.tensors: Tensors = {}
+        self.remedy = remedy
         if truth.classes:
             self.groups = self.values
-            self.weights = torch.tensor(balancing_weights(truth.values)).float().to(device)
+            self.weights = torch.tensor(sample_weights(truth.values, remedy)).float().to(device)
         else:
             above = self.values > float(np.median(truth.values[truth.events]))
             self.groups = torch.where(above | self.events, above.long(), -1)
 
     def loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
         raise NotImplementedError
+
+    def unweighted(self) -> "Objective":
+        other = copy.copy(self)
+        other.weights = torch.ones_like(self.weights)
+        return other
 
     def sharpness(self, unseen: np.ndarray) -> float:
         """The factor that calibrates the scores, from those of inner models on their held rows."""
@@ -49,23 +59,26 @@ class Objective:
 class CrossEntropy(Objective):
     one_output_a_group = True
 
-    def __init__(self, truth: Truth, device: torch.device) -> None:
-        super().__init__(truth, device)
+    def __init__(self, truth: Truth, device: torch.device, remedy: str = WEIGHTS) -> None:
+        super().__init__(truth, device, remedy)
         self.outputs = truth.classes
 
     def loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
         logits, labels = self.scores(outputs, {}), self.values[rows]
-        losses = F.cross_entropy(logits, labels, reduction="none", label_smoothing=_SMOOTHING)
+        if self.remedy == "focal":
+            losses = F.cross_entropy(logits, labels, reduction="none")
+            losses = losses * torch.expm1(-losses) ** _FOCUS
+        else:
+            losses = F.cross_entropy(logits, labels, reduction="none", label_smoothing=_SMOOTHING)
         return (losses * self.weights[rows]).mean()
 
     def sharpness(self, unseen: np.ndarray) -> float:
         rows = np.flatnonzero(np.isfinite(unseen[:, 0]))
         labels = self.values.cpu().numpy()[rows]
         chances = log_softmax(_SHARPNESS[:, None, None] * unseen[rows], axis=2)
-        fit = chances[:, np.arange(len(rows)), labels] @ balancing_weights(labels)
-        return float(
-            _SHARPNESS[np.argmax(fit - np.log(_SHARPNESS) ** 2)]
-        )  # few rows move it little
+        fit = chances[:, np.arange(len(rows)), labels] @ sample_weights(labels, self.remedy)
+        # The prior lets few rows move it little.
+        return float(_SHARPNESS[np.argmax(fit - np.log(_SHARPNESS) ** 2)])
 
 
 def _log_chances(logits: Tensor) -> tuple[Tensor, Tensor]:
@@ -79,8 +92,8 @@ class Ordinal(CrossEntropy):
 
     one_output_a_group = False
 
-    def __init__(self, truth: Truth, device: torch.device) -> None:
-        super().__init__(truth, device)
+    def __init__(self, truth: Truth, device: torch.device, remedy: str = WEIGHTS) -> None:
+        super().__init__(truth, device, remedy)
         self.outputs = truth.classes - 1
         self.groups = (2 * self.values >= truth.classes).long()
 
@@ -93,8 +106,8 @@ class Ordinal(CrossEntropy):
 class SquaredError(Objective):
     outputs = 1
 
-    def __init__(self, truth: Truth, device: torch.device) -> None:
-        super().__init__(truth, device)
+    def __init__(self, truth: Truth, device: torch.device, remedy: str = WEIGHTS) -> None:
+        super().__init__(truth, device, remedy)
         mean, spread = truth.values.mean(), truth.values.std() or 1.0
         self.tensors = {"scale": np.array([mean, spread])}
         self.scaled = ((self.values - mean) / spread).float()
@@ -110,8 +123,8 @@ class SquaredError(Objective):
 class DiscreteHazards(Objective):
     """One hazard for each quarter of the event times. The censored survive their whole bin."""
 
-    def __init__(self, truth: Truth, device: torch.device) -> None:
-        super().__init__(truth, device)
+    def __init__(self, truth: Truth, device: torch.device, remedy: str = WEIGHTS) -> None:
+        super().__init__(truth, device, remedy)
         edges = np.unique(np.quantile(truth.values[truth.events], np.arange(1, _BINS) / _BINS))
         self.outputs, self.tensors = len(edges) + 1, {"edges": edges}
         self.bins = torch.tensor(np.searchsorted(edges, truth.values, "right"), device=device)

@@ -28,6 +28,9 @@ class Packed:
             self.tiles, weight, bias
         )
 
+    def scaled(self) -> Tensor:
+        return self.scaling.apply(self.tiles) if self.scaling else self.tiles
+
     @cached_property
     def counts(self) -> Tensor:
         return torch.tensor(self.sizes, device=self.tiles.device)
@@ -106,8 +109,7 @@ class BagByBag(BagNetwork):
         self.module = module
 
     def forward(self, batch: Packed) -> tuple[Tensor, Tensor | None]:
-        tiles = batch.scaling.apply(batch.tiles) if batch.scaling else batch.tiles
-        results = [self.module(bag) for bag in tiles.split(batch.sizes)]
+        results = [self.module(bag) for bag in batch.scaled().split(batch.sizes)]
         if isinstance(results[0], Tensor):
             return torch.stack([outputs.flatten() for outputs in results]), None
         weights = torch.cat([own.flatten() / own.sum() for _, own in results])

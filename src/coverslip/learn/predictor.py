@@ -15,7 +15,7 @@ from coverslip.cohort.targets import EVERYONE
 from coverslip.errors import CoverslipError
 from coverslip.learn.bags import Bags
 from coverslip.learn.model import Output, Tensors
-from coverslip.learn.registry import MODELS, model_name
+from coverslip.learn.registry import model_name, model_of
 from coverslip.learn.risk_scale import is_high
 from coverslip.stats.truth import Kind
 from coverslip.store.folder import OutputFolder, file_name
@@ -34,7 +34,7 @@ class Card:
     classes: list[str]
     positive: str | None
     priors: list[float]
-    """Each class's share of the training samples."""
+    """What training divided each class's weight by: unless --imbalance says else, its share."""
     kind: Kind = "classes"
     loss: str | None = "cross-entropy"
     by: str | None = None
@@ -43,6 +43,9 @@ class Card:
     """The settings by which the run read time and event."""
     seen: list[str] | None = None
     """The `mark` of each training patient, and of each training file's content."""
+    merge: list[str] = field(default_factory=list)
+    patch: dict[str, float] = field(default_factory=dict)
+    """The `tile_px` and `mpp` of the training patches, as far as they are known."""
 
     @property
     def encoder(self) -> str:
@@ -51,7 +54,7 @@ class Card:
     @property
     def folder(self) -> str:
         parts = [self.target, *[self.cohort] * bool(self.by)]
-        pair = f"{file_name(self.encoder)}-{file_name(self.model)}"
+        pair = f"{file_name(self.encoder)}-{file_name(self.model.replace('+', '-'))}"
         return "/".join([*map(file_name, parts), pair])
 
 
@@ -64,9 +67,10 @@ def decide(scores: np.ndarray, priors: list[float]) -> tuple[np.ndarray, np.ndar
     """Probabilities and calls. With no classes: the number or risk, and None."""
     if not priors:
         return scores[:, 0], None
-    # Training weighed the classes equally. That is right for the decision, while the
-    # probabilities need the classes' true shares back.
-    return softmax(scores + np.log(priors), axis=1), scores.argmax(axis=1)
+    # Training's weights are right for the decision, while the probabilities need them undone.
+    fraction, exponent = np.frexp(softmax(scores + np.log(priors), axis=1))
+    # Without the last digits, equal votes stay tied.
+    return np.ldexp(fraction.round(10), exponent), scores.argmax(axis=1)
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,7 @@ class Predictor:
     tensors: Tensors
 
     def predict(self, bags: Bags, device: torch.device) -> Output:
-        model = MODELS[model_name(self.card.model)]
+        model = model_of(model_name(self.card.model))
         return model.predict(self.tensors, self.card.loss or "", bags, device)
 
     def rows(self, units: pd.DataFrame, output: Output, split: str) -> pd.DataFrame:

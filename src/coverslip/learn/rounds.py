@@ -7,10 +7,9 @@ import numpy as np
 from coverslip.cohort.targets import Target
 from coverslip.learn.predictor import decide
 from coverslip.learn.splits import Splits
-from coverslip.settings import Study
+from coverslip.settings.study import Study
 from coverslip.stats.held_out import HeldOut
 from coverslip.stats.intervals import Scores, score
-from coverslip.stats.truth import Truth
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,12 +31,6 @@ def rounds_of(splits: Splits, study: Study) -> list[Round]:
         for repeat, fold in enumerate(splits.folds)
         for number in splits.numbers
     ] + [Round("test", 0, None, known, splits.test, study.seed)]
-
-
-def priors_of(truth: Truth) -> list[float]:
-    if not truth.classes:
-        return []
-    return (np.bincount(truth.values, minlength=truth.classes) / len(truth)).tolist()
 
 
 Predicted = tuple[Round, np.ndarray, list[float]]

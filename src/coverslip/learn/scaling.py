@@ -16,7 +16,7 @@ def learn_scalings(tiles: np.ndarray, counts: set[int]) -> dict[int, Tensors]:
     from sklearn.utils.extmath import randomized_svd
 
     centre, spread = standardiser(tiles)
-    scaled, scalings = (tiles - centre) / spread, {}
+    scaled, scalings = (tiles - centre) / spread if any(counts) else tiles, {}
     for count in counts:
         scalings[count] = {"centre": centre, "spread": spread}
         if damped := min(count, min(scaled.shape) // 4):
@@ -31,6 +31,7 @@ def learn_scalings(tiles: np.ndarray, counts: set[int]) -> dict[int, Tensors]:
 
 class Scaling:
     def __init__(self, tensors: Tensors, device: torch.device) -> None:
+        self.device = device
         self._centre = torch.tensor(tensors["centre"], device=device)
         self._scale = 1 / torch.tensor(tensors["spread"], device=device)
         damped = tensors.get("damped")

@@ -11,15 +11,17 @@ import torch
 
 from coverslip.errors import CoverslipError
 from coverslip.learn.bags import Bags
+from coverslip.learn.imbalance import REMEDIES
 from coverslip.learn.model import Fitted, Output, Tensors, Training
 from coverslip.learn.objectives import OBJECTIVES, Objective
-from coverslip.learn.scaling import learn_scalings
+from coverslip.learn.packers import MeanPacker, Packer
+from coverslip.learn.scaling import Scaling, learn_scalings
 from coverslip.learn.splits import inner_folds
-from coverslip.learn.trainer import GLOBAL_SEED, Build, Packer, Point, train
+from coverslip.learn.trainer import GLOBAL_SEED, Build, Point, train
 from coverslip.stats.truth import MAIN_METRIC
 from coverslip.store.keys import key_of
 
-_SCALING_TILES, _STEP_TILES = 8000, 4096
+_STEP_TILES, _STEP_VECTORS = 4096, 128
 _ONE_SPLIT = 5  # so a fifth of the training patients decide when to stop
 _FIRST_FORMAT_SIZE = 128
 _VERSION = version("coverslip")
@@ -44,10 +46,17 @@ def _grid(training: Training, sized: bool, loss: str) -> list[Point]:
     return points
 
 
-def _stopping_sets(training: Training) -> list[np.ndarray]:
+def _probe_grid(training: Training) -> list[Point]:
+    settings = training.settings
+    # Some steps in an epoch for a small cohort, and not too many for a large one.
+    usual = int(np.clip(_STEP_VECTORS, len(training.bags) / 100, max(len(training.bags) / 6, 16)))
+    axes = product(settings.rate, settings.batch_size or [usual])
+    return [Point(rate, settings.hidden, 1, batch_size, 0) for rate, batch_size in axes]
+
+
+def _stopping_sets(training: Training, asked: int) -> list[np.ndarray]:
     if training.stopping is not None:
         return [training.stopping]
-    asked = training.settings.inner_folds
     folds = asked if asked > 1 else _ONE_SPLIT
     fold = inner_folds(training.truth, training.patients, folds, training.seed)
     return [fold == number for number in np.unique(fold)[:asked]]
@@ -66,19 +75,29 @@ class Network:
     build: Build
     ours: bool = True
     """A user's network has no size, may change between runs, and draws on torch's one generator."""
+    takes_means: bool = False
     kinds: tuple[str, ...] = tuple(MAIN_METRIC)
+    variants: tuple[str, ...] = (*REMEDIES, "ordinal")
+
+    @property
+    def _packer(self) -> type[Packer]:
+        return MeanPacker if self.takes_means else Packer
 
     def fit(self, training: Training) -> Fitted:
-        loss, workshop = training.settings.loss_for(training.truth.kind), training.workshop
-        objective = OBJECTIVES[loss](training.truth, workshop.device)
-        bags, rng = training.bags, np.random.default_rng(training.seed)
-        share = max(_SCALING_TILES // len(bags), 1)
-        tiles = np.concatenate([bags.sample(row, share, rng) for row in range(len(bags))])
-        scalings = learn_scalings(tiles, set(training.settings.damp))
-        del tiles
-        points, splits = _grid(training, self.ours, loss), _stopping_sets(training)
-        shared = training.settings.model_dump(include={"optimiser", "decay", "epochs", "patience"})
-        facts = _VERSION, self.name, loss, shared, _digest(training), training.seed
+        settings, workshop = training.settings, training.workshop
+        loss, rng = settings.loss_for(training.truth.kind), np.random.default_rng(training.seed)
+        objective = OBJECTIVES[loss](training.truth, workshop.device, training.remedy)
+        if self.takes_means:
+            points, splits = _probe_grid(training), _stopping_sets(training, 1)
+        else:
+            points = _grid(training, self.ours, loss)
+            splits = _stopping_sets(training, settings.inner_folds)
+        scalings = learn_scalings(
+            self._packer.tiles_for_scaling(training.bags, rng), {point.damp for point in points}
+        )
+        shared = settings.model_dump(include={"optimiser", "decay", "epochs", "patience"})
+        kept = self.ours and not self.takes_means  # a probe is quicker to fit than to save
+        facts = _VERSION, self.name, loss, training.remedy, shared, kept and _digest(training)
 
         def fit_one(job: tuple[Point, int]) -> Tensors:
             point, split = job
@@ -88,18 +107,11 @@ class Network:
                 with nullcontext() if self.ours else GLOBAL_SEED:
                     if not self.ours:
                         torch.manual_seed(seed)
-                    return train(
-                        self.build,
-                        point,
-                        training,
-                        objective,
-                        scalings[point.damp],
-                        splits[split],
-                        seed,
-                    )
+                    task = training, objective, scalings[point.damp], splits[split]
+                    return train(self.build, self._packer, point, *task, seed)
 
-            key = key_of(facts, asdict(point), split, np.flatnonzero(splits[split]).tolist())
-            return workshop.fit(key if self.ours else None, run)
+            key = key_of(facts, asdict(point), seed, np.flatnonzero(splits[split]).tolist())
+            return workshop.fit(key if kept else None, run)
 
         jobs = list(product(points, range(len(splits))))
         fits = dict(zip(jobs, workshop.map(fit_one, jobs), strict=True))
@@ -162,7 +174,8 @@ class Network:
     @torch.no_grad()
     def predict(self, tensors: Tensors, loss: str, bags: Bags, device: torch.device) -> Output:
         members, scores, attention = self._members(tensors, device), [], []
-        for batch in Packer(tensors, device).in_batches(bags[row] for row in range(len(bags))):
+        pack = self._packer(bags, Scaling(tensors, device), np.random.default_rng(0))
+        for batch in pack.in_batches(np.arange(len(bags))):
             outputs, shares = zip(*(member(batch) for member in members), strict=True)
             each = [OBJECTIVES[loss].scores(own.cpu(), tensors).double() for own in outputs]
             scores.append(torch.stack(each).mean(dim=0).numpy())

@@ -7,7 +7,7 @@ import pandas as pd
 
 from coverslip.cohort.targets import Target
 from coverslip.errors import CoverslipError, count, some
-from coverslip.settings import MAX_FOLDS, Study
+from coverslip.settings.study import MAX_FOLDS, Study
 from coverslip.stats.truth import Truth
 
 # Training sets one patient of each class aside, to stop early or to choose a penalty.

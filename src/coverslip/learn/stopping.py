@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from coverslip.settings import LONG_PATIENCE, PATIENCE
+from coverslip.settings.study import LONG_PATIENCE, PATIENCE
 
 _GAIN, _SHARE_OF_GAIN = 1e-3, 0.05  # an epoch must gain both: so much, and of all gained so far
 _FLAT = 0.04

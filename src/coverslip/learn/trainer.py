@@ -1,8 +1,8 @@
-"""Training one network on one split, and applying it."""
+"""Training one network on one split."""
 
 import copy
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,16 +10,17 @@ import torch
 from torch import Tensor
 
 from coverslip.learn.adopt import AdoptAtan2
+from coverslip.learn.imbalance import resample
 from coverslip.learn.model import Tensors, Training
 from coverslip.learn.objectives import Objective
-from coverslip.learn.packed import BagNetwork, Packed
+from coverslip.learn.packed import BagNetwork
+from coverslip.learn.packers import Packer
 from coverslip.learn.scaling import Scaling
 from coverslip.learn.stopping import Stopping
 
 Build = Callable[[int, int, int], BagNetwork]
 """(feature width, outputs, size) to a network."""
 
-_APPLIED_TILES, _APPLIED_BAGS = 8_192, 64
 _STOPPING_TILES = 2  # times the bag size
 _AVERAGING = 0.95
 _LEAST_STEPS = 6  # in an epoch: a small cohort is passed through several times
@@ -38,32 +39,6 @@ class Point:
     damp: int
 
 
-class Packer:
-    def __init__(self, tensors: Tensors, device: torch.device) -> None:
-        self._scaling, self._device = Scaling(tensors, device), device
-        self._buffer = np.empty(0)
-
-    def __call__(self, bags: list[np.ndarray], noise: torch.Generator | None = None) -> Packed:
-        """The result holds until the next call."""
-        sizes, tiles = list(map(len, bags)), bags[0]
-        if len(bags) > 1:
-            kind = np.result_type(*bags)
-            if len(self._buffer) < sum(sizes) or self._buffer.dtype != kind:
-                self._buffer = np.empty((sum(sizes), tiles.shape[1]), kind)
-            tiles = np.concatenate(bags, out=self._buffer[: sum(sizes)])
-        return Packed(torch.from_numpy(tiles).to(self._device).float(), sizes, noise, self._scaling)
-
-    def in_batches(self, bags: Iterable[np.ndarray]) -> Iterator[Packed]:
-        batch: list[np.ndarray] = []
-        for bag in bags:
-            padded = (len(batch) + 1) * max(map(len, [bag, *batch]))
-            if batch and (padded > _APPLIED_TILES or len(batch) == _APPLIED_BAGS):
-                yield self(batch)
-                batch = []
-            batch.append(bag)
-        yield self(batch)
-
-
 def _batches(strata: np.ndarray, steps: int, rng: np.random.Generator) -> list[np.ndarray]:
     """An epoch. Each batch gets its share of every class, or of the events."""
     batches: list[np.ndarray] = []
@@ -75,6 +50,7 @@ def _batches(strata: np.ndarray, steps: int, rng: np.random.Generator) -> list[n
 
 def train(
     build: Build,
+    packer: type[Packer],
     point: Point,
     training: Training,
     objective: Objective,
@@ -85,7 +61,10 @@ def train(
     """The weights of the best epoch, with its `epoch`, and the stopping rows' `loss`, `outputs`."""
     bags, settings, device = training.bags, training.settings, training.workshop.device
     learning, held = np.flatnonzero(~stopping), np.flatnonzero(stopping)
-    rng, pack = np.random.default_rng(seed), Packer(scaling, device)
+    rng, resampled = np.random.default_rng(seed), training.remedy == "resample"
+    pack, taught = packer(bags, Scaling(scaling, device), rng), objective
+    if resampled:
+        taught = objective.unweighted()
     with GLOBAL_SEED, torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
         network = build(len(scaling["centre"]), objective.outputs, point.size).to(device)
@@ -102,20 +81,21 @@ def train(
     def judge() -> tuple[float, Tensor]:
         for mean, now in zip(averaged.buffers(), network.buffers(), strict=True):
             mean.copy_(now)
-        same = np.random.default_rng(seed)
-        some = (bags.sample(row, _STOPPING_TILES * point.bag_size, same) for row in held.tolist())
-        outputs = torch.cat([averaged(batch)[0] for batch in pack.in_batches(some)])
+        batches = pack.in_batches(held, _STOPPING_TILES * point.bag_size, seed)
+        outputs = torch.cat([averaged(batch)[0] for batch in batches])
         return objective.loss(outputs, torch.tensor(held, device=device)).item(), outputs
 
     best: Tensors = {}
     stop, taken, means = Stopping(settings.patience), 0, list(averaged.parameters())
     for epoch in range(settings.epochs):
-        for batch in _batches(strata, steps, rng):
+        drawn = resample(strata, rng) if resampled else slice(None)
+        for batch in _batches(strata[drawn], steps, rng):
             training.workshop.check()
-            rows = learning[batch]
-            packed = pack([bags.sample(row, point.bag_size, rng) for row in rows], noise)
+            rows = learning[drawn][batch]
+            packed = pack.batch(rows, point.bag_size)
+            packed.noise = noise
             network.zero_grad()
-            network.loss(packed, objective, torch.tensor(rows, device=device)).backward()
+            network.loss(packed, taught, torch.tensor(rows, device=device)).backward()
             step()
             taken += 1
             with torch.no_grad():

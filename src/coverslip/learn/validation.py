@@ -1,7 +1,8 @@
 """The one evaluation loop: cross-validate, refit, and score a test set once."""
 
-import time
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -10,15 +11,16 @@ from coverslip.cohort.targets import Target
 from coverslip.features.feature_set import FeatureSet
 from coverslip.learn.bags import Bags
 from coverslip.learn.familiarity import learn_familiarity
-from coverslip.learn.model import Fitted, Output, Training
+from coverslip.learn.imbalance import REMEDIES, WEIGHTS, priors_of
+from coverslip.learn.model import Fitted, Output, Tensors, Training
 from coverslip.learn.predictor import Card, Predictor
-from coverslip.learn.registry import MODELS
+from coverslip.learn.registry import model_of, name_parts
 from coverslip.learn.risk_scale import chance_of_event, learn_risk_scale
-from coverslip.learn.rounds import Round, priors_of, rounds_of, score_rounds
+from coverslip.learn.rounds import Round, rounds_of, score_rounds
 from coverslip.learn.splits import Splits
 from coverslip.learn.workshop import Workshop
 from coverslip.runtime.device import torch_threads
-from coverslip.settings import Study
+from coverslip.settings.study import Study
 from coverslip.stats.intervals import Scores
 
 
@@ -43,13 +45,12 @@ class Validation:
     attention: dict[str, np.ndarray] = field(default_factory=dict)
     """For each file's tiles, from the first model that held its patient out."""
     trials: list[dict] = field(default_factory=list)
-    seconds: float = 0.0
 
     @property
     def name(self) -> str:
         return f"{self.final.card.model} on {self.final.card.encoder}"
 
-    @property
+    @cached_property
     def predictions(self) -> pd.DataFrame:
         rows = pd.concat(self.rows.values())
         return rows.sort_values(["split", "repeat", "sample"], ignore_index=True)
@@ -89,55 +90,86 @@ def _attention(applied: list[Applied], bags: Bags) -> dict[str, np.ndarray]:
     return attention
 
 
+@dataclass(frozen=True)
+class _Task:
+    target: Target
+    splits: Splits
+    features: FeatureSet
+    study: Study
+    workshop: Workshop
+
+    def __post_init__(self) -> None:
+        for sample in self.target.files:  # every bag is read once here, before the threads start
+            self.features.mean(sample)
+
+    @cached_property
+    def bags(self) -> Bags:
+        return Bags(self.features, list(self.target.units["files"]))
+
+    def fit(self, model: str, one: Round) -> tuple[Predictor, Fitted]:
+        target, study, rows, variant = self.target, self.study, one.learning, name_parts(model)[1]
+        truth, remedy = target.truth[rows], variant if variant in REMEDIES else WEIGHTS
+        own_stop = one.fold is None and self.splits.stopping is not None
+        training = Training(
+            self.bags.where(rows),
+            truth,
+            target.patients[rows],
+            one.seed,
+            study.model_copy(update={"loss": variant}) if variant == "ordinal" else study,
+            self.workshop,
+            self.splits.stopping[rows] if own_stop else None,  # type: ignore[index]
+            remedy,
+            needs_unseen=bool(study.covariate),
+        )
+        fitted = model_of(model).fit(training)
+        tensors, survival = dict(fitted.tensors), {}
+        if truth.kind == "survival":
+            tensors |= learn_risk_scale(fitted.unseen[:, 0], truth)
+            survival = study.survival_reading
+        task = target.level, target.classes, target.positive, priors_of(truth, remedy), target.kind
+        more = fitted.loss, target.by, target.cohort, survival
+        card = Card(target.name, model, self.features.recipe, *task, *more, merge=target.merge)
+        return Predictor(card, tensors), replace(fitted, tensors={})
+
+    def apply(self, one: Round, predictor: Predictor, fitted: Fitted) -> Applied:
+        if not one.held.any():
+            return Applied(one, predictor, Output(np.empty(0)), fitted)
+        output = predictor.predict(self.bags.where(one.held), self.workshop.device)
+        if one.fold is not None:  # a fold's weights are of no more use, and may be large
+            kept = {k: v for k, v in predictor.tensors.items() if k.startswith("risk.")}
+            predictor = replace(predictor, tensors=kept)
+        return Applied(one, predictor, output, fitted)
+
+    def conclude(self, done: list[Applied], familiarity: Tensors) -> Validation:
+        final = replace(done[-1].predictor, tensors=done[-1].predictor.tensors | familiarity)
+        applied = [one for one in done if one.round.held.any()]
+        trials = [
+            {"repeat": one.round.repeat, "fold": one.round.fold} | trial
+            for one in done
+            for trial in (one.fitted.trials if one.fitted else ())
+        ]
+        found = appraise(self.target, final, applied, self.study.seed, self.splits.by_site)
+        return replace(found, attention=_attention(applied, self.bags), trials=trials)
+
+
 def validate(
     target: Target,
     splits: Splits,
     features: FeatureSet,
-    model: str,
+    models: list[str],
     study: Study,
     workshop: Workshop,
-) -> Validation:
-    started = time.perf_counter()
-    bags, truth, patients = (
-        Bags(features, list(target.units["files"])),
-        target.truth,
-        target.patients,
-    )
-    means = bags.means()  # every bag is read once here, before the threads start
-
-    def fit(one: Round) -> tuple[Predictor, Fitted]:
-        rows = one.learning
-        stopping = (
-            splits.stopping[rows] if one.fold is None and splits.stopping is not None else None
-        )
-        known = bags.where(rows), truth[rows], patients[rows]
-        fitted = MODELS[model].fit(Training(*known, one.seed, study, workshop, stopping))
-        tensors, survival = dict(fitted.tensors), {}
-        if truth.kind == "survival":
-            tensors |= learn_risk_scale(fitted.unseen[:, 0], truth[rows])
-            survival = study.survival_reading
-        if one.fold is None:
-            tensors |= learn_familiarity(means[rows], patients[rows], one.seed)
-        facts = target.name, model, features.recipe, target.level, target.classes, target.positive
-        more = target.kind, fitted.loss, target.by, target.cohort, survival
-        return Predictor(Card(*facts, priors_of(truth[rows]), *more), tensors), fitted
-
-    rounds = rounds_of(splits, study)
-    fits = dict(zip(rounds, workshop.map(fit, rounds), strict=True))
-
-    def apply(one: Round) -> Applied:
-        predictor, fitted = fits[one]
-        return Applied(
-            one, predictor, predictor.predict(bags.where(one.held), workshop.device), fitted
-        )
-
-    with torch_threads(workshop.workers):  # one whole bag at a time, which bounds the memory
-        applied = [apply(one) for one in rounds if one.held.any()]
-    trials = [
-        {"repeat": one.repeat, "fold": one.fold} | trial
-        for one, (_, fitted) in fits.items()
-        for trial in fitted.trials
-    ]
-    found = appraise(target, fits[rounds[-1]][0], applied, study.seed, splits.by_site)
-    seconds = time.perf_counter() - started
-    return replace(found, attention=_attention(applied, bags), trials=trials, seconds=seconds)
+) -> list[Validation]:
+    """The fits of all the models share the cores."""
+    task, rounds = _Task(target, splits, features, study, workshop), rounds_of(splits, study)
+    jobs = list(product(models, rounds))
+    if all(model_of(model).takes_means for model in models):
+        done = workshop.map(lambda job: task.apply(job[1], *task.fit(*job)), jobs)
+    else:
+        fits = workshop.map(lambda job: task.fit(*job), jobs)
+        with torch_threads(workshop.workers):  # one whole bag at a time, which bounds the memory
+            done = [task.apply(one, *fit) for (_, one), fit in zip(jobs, fits, strict=True)]
+    known = ~splits.test
+    familiarity = learn_familiarity(task.bags.where(known), target.patients[known], study.seed)
+    by_model = (done[start : start + len(rounds)] for start in range(0, len(done), len(rounds)))
+    return workshop.map(lambda own: task.conclude(own, familiarity), by_model)

@@ -1,7 +1,6 @@
 """Where fits run: side by side, and each kept on disk so that an interrupted search resumes."""
 
 import threading
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -78,8 +77,7 @@ def open_workshop(
     device: torch.device, workers: int, folder: Path | None = None
 ) -> Iterator[Workshop]:
     """Each fit has one thread, so its result does not depend on the number of cores."""
-    from sklearn.exceptions import ConvergenceWarning
+    import scipy.linalg  # noqa: F401 - the limit reaches only the libraries that are loaded
 
-    with torch_threads(1), threadpool_limits(1, "blas"), warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
+    with torch_threads(1), threadpool_limits(1, "blas"):
         yield Workshop(device, workers, folder)

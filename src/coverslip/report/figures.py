@@ -40,18 +40,19 @@ def draw_roc(figure: Figure, curves: dict[str, tuple[np.ndarray, np.ndarray]]) -
     axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
 
 
-def draw_confusion(figure: Figure, rows: pd.DataFrame, classes: list[str]) -> None:
+def draw_confusion(axes: Axes, rows: pd.DataFrame, classes: list[str]) -> None:
     counts = pd.crosstab(rows["label"], rows["predicted"])
     counts = counts.reindex(index=classes, columns=classes, fill_value=0).to_numpy()
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    names, many, axes = list(map(short, classes)), len(classes) > 3, figure.subplots()
+    names, many = list(map(short, classes)), len(classes) > 3
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     for (row, column), number in np.ndenumerate(counts if len(classes) <= 15 else []):
         share = shares[row, column]
         text = f"{number:,}" if many else f"{number:,}\n{share:.0%}"
         colour = "white" if share > 0.55 else "#222222"
         axes.text(column, row, text, ha="center", va="center", color=colour, size=12 - 3 * many)
-    slant = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if many else {}
+    slant = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
+    slant = slant if many and max(map(len, names)) > 3 else {}
     axes.set_xticks(range(len(classes)), names, **slant)  # type: ignore[arg-type]
     axes.set_yticks(range(len(classes)), names)
     axes.set(xlabel="Predicted", ylabel="Label in the table")

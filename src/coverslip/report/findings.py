@@ -9,12 +9,21 @@ import pandas as pd
 from coverslip.cohort.targets import Target
 from coverslip.errors import count, some
 from coverslip.explain.examples import Example
+from coverslip.explain.patches import Error
 from coverslip.learn.claims import SUBGROUP_COLUMNS, ClinicalCheck, SiteCheck
+from coverslip.learn.raters import RaterCheck
 from coverslip.learn.registry import linear_model_for
 from coverslip.learn.validation import Validation
-from coverslip.stats.comparisons import Difference, beats_chance, compare_all, difference
-from coverslip.stats.intervals import Estimate
-from coverslip.stats.truth import MAIN_METRIC
+from coverslip.report.pages import p_text
+from coverslip.stats.comparisons import (
+    Difference,
+    against_best,
+    beats_chance,
+    compare_all,
+    difference,
+)
+from coverslip.stats.intervals import Estimate, average
+from coverslip.stats.truth import CHANCE, MAIN_METRIC
 
 METRIC_NAMES = {
     "auroc": "AUROC",
@@ -32,8 +41,12 @@ METRIC_NAMES = {
     "pearson": "correlation",
     "r2": "R²",
     "mae": "Mean absolute error",
+    "adjacent_errors": "Errors of one grade",
     "rmse": "Root mean squared error",
 }
+
+ALL_MODELS = "(mean)"
+_RANKED = (*CHANCE, "balanced_accuracy", "f1", "qwk")
 
 
 def _interval(estimate: Estimate) -> str:
@@ -55,6 +68,11 @@ class Findings:
     explained: Validation | None = None
     """The pair whose attention the examples show."""
     examples: list[Example] = field(default_factory=list)
+    raters: RaterCheck | None = None
+    embedding: pd.DataFrame | None = None
+    errors: list[Error] = field(default_factory=list)
+    costs: dict[str, float] = field(default_factory=dict)
+    """GFLOP for a tile, by encoder."""
 
     @property
     def name(self) -> str:
@@ -95,6 +113,31 @@ class Findings:
         return {
             s: compare_all({v.name: v.scores[s] for v in self.ranked}) for s in self.best.scores
         }
+
+    @cached_property
+    def ranking(self) -> pd.DataFrame:
+        """Each pair in the leading metrics. Then each encoder, as the mean of its models."""
+        cards = [validation.final.card for validation in self.ranked]
+        widths = {card.encoder: card.recipe["width"] for card in cards}
+        pairs = {
+            (card.encoder, card.model): validation.scores[self.split]
+            for card, validation in zip(cards, self.ranked, strict=True)
+        }
+        shared = {c.model for c in cards if all((name, c.model) in pairs for name in widths)}
+        means = {
+            (name, ALL_MODELS): average([pairs[name, model] for model in sorted(shared)])
+            for name in (widths if len(shared) > 1 else ())
+        }
+        held = self.best.scores[self.split].estimates
+        return pd.DataFrame(
+            {"encoder": encoder, "model": model, "width": widths[encoder]}
+            | {"gflop": self.costs.get(encoder, np.nan)}
+            | row
+            for family in (pairs, means)
+            for metric in _RANKED
+            if metric in held and len(family) > 1
+            for (encoder, model), row in against_best(family, metric).items()
+        )
 
     def design(self, split: str) -> str:
         if split == "test":
@@ -159,11 +202,34 @@ class Findings:
         return found
 
     def remarks(self) -> list[str]:
-        return list(
-            filter(
-                None,
-                [self._on_site(), self._on_clinical(), self._on_rivals(), self._on_attention()],
-            )
+        topics = self._on_site, self._on_clinical, self._on_rivals, self._on_encoders
+        return list(filter(None, (say() for say in (*topics, self._on_attention, self._on_raters))))
+
+    def _on_encoders(self) -> str:
+        if self.ranking.empty or ALL_MODELS not in set(self.ranking["model"]):
+            return ""
+        rows = self.ranking[self.ranking["model"] == ALL_MODELS].drop_duplicates("encoder")
+        best, close = (rows["encoder"][rows["verdict"] == v] for v in ("best", "not separable"))
+        verdict = (
+            f"cannot be told from {some(close, 8)}" if len(close) else "is better than the rest"
+        )
+        return f"Averaged over the models, {best.item()} leads the encoders, and {verdict}."
+
+    def _on_raters(self) -> str:
+        if not self.raters:
+            return ""
+        crude, within = self.raters.errors.itertuples()
+        if not np.isfinite(crude.p):
+            return "Errors cannot be set against the raters: that needs errors, and disputes."
+        gathers = crude.p < 0.05 and crude.difference > 0
+        verdict = "gather" if gathers else "are not shown to gather"
+        alike = "also" if within.p < 0.05 and within.difference > 0 else "but not clearly"
+        return (
+            f"Errors {verdict} where the raters disagree: {crude.disputed_errors:.0%} of "
+            f"{crude.disputed:,} disputed samples, against {crude.agreed_errors:.0%} of "
+            f"{crude.agreed:,} agreed ones ({p_text(crude.p)})"
+            + f", {alike} among samples of one class ({p_text(within.p)})" * gathers
+            + "."
         )
 
     def _on_site(self) -> str:

@@ -1,13 +1,14 @@
 """Drawing a chart once, for the page and for a paper."""
 
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import cycle, product
 from textwrap import shorten
 from typing import Any
 
 import matplotlib
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 
 from coverslip.report.pictures import data_uri
@@ -15,6 +16,7 @@ from coverslip.store.folder import OutputFolder
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+_MANY_COLOURS = tuple(matplotlib.colormaps["tab20"]([*range(0, 20, 2), *range(1, 20, 2)]))
 GUIDE: dict[str, Any] = {"color": "#aaaaaa", "linewidth": 1, "linestyle": ":"}
 _STYLE = {
     "text.parse_math": False,  # a user's label is text, even with dollar signs
@@ -34,6 +36,13 @@ _UNDATED: dict[str, Any] = {"png": {}, "svg": {"Date": None}, "pdf": {"CreationD
 def line_styles() -> Iterator[dict[str, Any]]:
     pairs = product(("-", "--", ":", "-."), COLOURS)
     return cycle({"linestyle": style, "color": colour} for style, colour in pairs)
+
+
+def class_colours(classes: Sequence[str]) -> dict[str, list[int]]:
+    """RGB, from 0 to 255."""
+    palette = COLOURS[:-1] if len(classes) < len(COLOURS) else _MANY_COLOURS
+    pairs = zip(classes, cycle(palette))
+    return {name: [round(255 * part) for part in to_rgb(colour)] for name, colour in pairs}
 
 
 def short(name: str) -> str:

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from coverslip.errors import count
-from coverslip.learn.registry import LINEAR
+from coverslip.learn.registry import LINEAR, model_of, name_parts
 from coverslip.report.findings import Findings
-from coverslip.settings import LONG_PATIENCE, PATIENCE, Study
+from coverslip.settings.study import LONG_PATIENCE, PATIENCE, Study
 
 _MODELS = {
     "abmil": "gated attention pooling (Ilse et al., 2018)",
@@ -16,13 +16,23 @@ _MODELS = {
     "dsmil": "DSMIL (Li et al., 2021)",
     "mean": "a network with mean pooling",
     "max": "a network with max pooling",
-    "logistic": "ridge logistic regression on the mean feature vector",
-    "cox": "ridge Cox regression on the mean feature vector",
-    "ridge": "ridge regression on the mean feature vector",
+    "logistic": "ridge logistic regression{of}",
+    "cox": "ridge Cox regression{of}",
+    "ridge": "ridge regression{of}",
+    "knn": "a vote of the {neighbours} nearest neighbours by cosine{of}",
+    "linear": "a linear layer{of}",
+    "mlp": "a network with one hidden layer of {hidden} units{of}",
+}
+_REMEDIES = {
+    "weights": "inverse-frequency weights",
+    "class-balanced": "class-balanced weights (Cui et al., 2019)",
+    "focal": "a weighted focal loss with an exponent of 2 (Lin et al., 2017)",
+    "resample": "resampling",
+    "none": "no correction",
 }
 _LOSSES = {
-    "cross-entropy": "class-balanced cross-entropy (label smoothing 0.2)",
-    "ordinal": "a class-balanced continuation-ratio loss",
+    "cross-entropy": "cross-entropy (label smoothing 0.2)",
+    "ordinal": "a continuation-ratio loss",
     "squared": "squared error",
     "nll": "the discrete-time negative log-likelihood (bins at the quartiles of training events)",
     "cox": "the Cox partial likelihood (Efron ties)",
@@ -52,7 +62,7 @@ def _cohort(found: Findings, study: Study) -> str:
             else ""
         )
     elif target.classes:
-        detail = ", ".join(f"{name} {n:,}" for name, n in target.counts()["patients"].items())
+        detail = ", ".join(f"{name}: {n:,}" for name, n in target.counts()["patients"].items())
         several = target.counts()["patients"].sum() > len(patients)
         detail += "; those with several labels count under each" * bool(several)
     else:
@@ -100,9 +110,27 @@ def _features(facts: dict[str, Any]) -> str:
 
 def _training(findings: list[Findings], study: Study) -> str:
     validations = [v for found in findings for v in found.validations]
-    names = [v.final.card.model for v in validations]
-    text = f"We fitted {_listed(_MODELS.get(name, f'our own network, {name}') for name in names)}."
-    if networks := [v for v in validations if v.final.card.model not in LINEAR]:
+    names, variants = zip(*(name_parts(v.final.card.model) for v in validations), strict=True)
+    alone = all(
+        found.target.level == "sample" and v.final.card.recipe.get("input") == "patches"
+        for found in findings
+        for v in found.validations
+    )
+    of = "" if alone else " on the mean feature vector"
+    words = {name: text.format(**dict(study), of=of) for name, text in _MODELS.items()}
+    text = f"We fitted {_listed(words.get(name, f'our own network, {name}') for name in names)}."
+    if any(found.target.classes for found in findings):
+        remedies = (_REMEDIES.get(variant, _REMEDIES["weights"]) for variant in variants)
+        text += f" Unequal classes were met with {_listed(remedies, 'or')}."
+    trained = [v for v in validations if v.final.card.loss]
+    optimiser = "AdamW" if study.optimiser == "adamw" else "AdoptAtan2"
+    if heads := [v for v in trained if model_of(v.final.card.model).takes_means]:
+        text += (
+            f" Trained probes minimised {_listed(_LOSSES[v.final.card.loss or ''] for v in heads)} "
+            f"with {optimiser} (learning rate {_listed(study.rate, 'or')}; weight decay "
+            f"{study.decay:g}), and stopped early on patients held back from their training."
+        )
+    if networks := [v for v in trained if not model_of(v.final.card.model).takes_means]:
         tried = {axis: sorted({t[axis] for v in networks for t in v.trials}) for axis in _AXES}
         if not study.batch_size and len(steps := tried["batch_size"]) > 1:
             tried["batch_size"] = [f"{steps[0]} to {steps[-1]}"]
@@ -114,7 +142,7 @@ def _training(findings: list[Findings], study: Study) -> str:
         text += (
             " Networks minimised "
             f"{_listed(_LOSSES[v.final.card.loss or ''] for v in networks)} with "
-            f"{'AdamW' if study.optimiser == 'adamw' else 'AdoptAtan2'} ({grid}; weight decay "
+            f"{optimiser} ({grid}; weight decay "
             f"{study.decay:g}) for up to {study.epochs} epochs, with weights averaged over recent "
             "steps. Early stopping (patience "
             f"{patience}){' and the choice of settings' * tuned} "
@@ -144,6 +172,14 @@ def _statistics(findings: list[Findings], study: Study) -> Iterable[str]:
             "Models were compared on the same folds and resamples, with Holm's correction. "
             "The best "
             "was chosen by cross-validation, so its cross-validated figure is optimistic."
+        )
+    if study.merge:
+        yield f"Classes were merged beforehand ({'; '.join(study.merge)})."
+    if study.rater:
+        yield (
+            "Agreement with and between raters was measured by Cohen's kappa, with quadratic "
+            "weights for grades. Errors in disputed and agreed samples were compared by a robust "
+            "score test, clustered by patient."
         )
     if study.site:
         alone = "" if study.leave_site_out else "a ridge model of the site alone, and by "

@@ -15,7 +15,8 @@ from coverslip.report.findings import METRIC_NAMES, Findings
 from coverslip.report.gallery import COLOURS, Gallery
 from coverslip.report.masks import MaskCard
 from coverslip.report.pages import render
-from coverslip.report.survival_figures import draw_risk, draw_survival, p_text
+from coverslip.report.ranking import draw_embedding, ranking_section
+from coverslip.report.survival_figures import draw_risk, draw_survival
 from coverslip.stats.truth import CHANCE, MAIN_METRIC
 from coverslip.store.folder import OutputFolder, file_name
 
@@ -46,9 +47,12 @@ def _draw(found: Findings, gallery: Gallery) -> None:
         with gallery.figure("roc") as figure:
             figures.draw_roc(figure, {name: figures.mean_roc(*own) for name, own in curves.items()})
         with gallery.figure("confusion") as figure:
-            figures.draw_confusion(figure, rows, target.classes)
+            figures.draw_confusion(figure.subplots(), rows, target.classes)
     with gallery.figure("calibration") as figure:
         figures.draw_calibration(figure, tables.calibration_table(target, best, split))
+    if found.embedding is not None:
+        with gallery.figure("embedding", 10, 4.6) as figure:
+            draw_embedding(figure, found.embedding, target.classes)
     if len(groups := found.subgroups.dropna()):
         with gallery.figure("subgroups", 5, 0.9 + 0.24 * len(groups)) as figure:
             figures.draw_forest(figure, groups, METRIC_NAMES[found.within_metric])
@@ -93,14 +97,23 @@ def _characteristics(found: Findings) -> pd.DataFrame | None:
     return wide.set_index(rows, append=True)
 
 
+def _raters(found: Findings) -> list[dict[str, Any]]:
+    """A row for each two raters."""
+    pairs = found.raters.agreement.groupby(["first", "second"], sort=False) if found.raters else ()
+    return [{"names": names, "cells": rows.to_dict("records")} for names, rows in pairs]
+
+
 def _section(found: Findings, gallery: Gallery) -> dict[str, Any]:
     _draw(found, gallery)
     scores = found.best.scores[found.split]
     names = [name for name in METRIC_NAMES if name in set(scores.table["metric"])]
+    if len(found.target.classes) > 2:
+        names.remove("sensitivity")  # its mean is the balanced accuracy
     rows = [
         {
             "name": pair["model"] + f" on {pair['encoder']}" * (pair["encoder"] != "none"),
             "design": found.design(split).removeprefix("the "),
+            "variant": pair["model"].endswith(("+none", "+class-balanced")),
             "best": by_split is found.best.scores,
             "cells": own.table.set_index("metric").loc[names].to_dict("records"),
         }
@@ -116,6 +129,9 @@ def _section(found: Findings, gallery: Gallery) -> dict[str, Any]:
         "follow": scores.held_out.follow,
         "undefined_folds": int(np.isnan(scores.by_fold).sum()),
         "rivals": rivals if len(found.validations) > 1 else None,
+        "ranking": ranking_section(found, gallery),
+        "classes": tables.class_table(found.target, found.best, found.split),
+        "raters": _raters(found),
         "charts": gallery.pictures,
         "characteristics": _characteristics(found),
         "attention": _attention(found),
@@ -129,11 +145,10 @@ def write_run_page(
     ledger: Ledger,
     out: OutputFolder,
     formats: Iterable[str],
-    *,
     masks: list[MaskCard],
-    **texts: Any,
+    title: str,
+    methods: str = "",
 ) -> None:
-    """`texts` are the page's title, methods and versions."""
     excluded, by_target = ledger.excluded(), {f.target.name: [] for f in findings}  # type: ignore[var-annotated]
     for found in findings:
         by_target[found.target.name].append(found)
@@ -156,8 +171,7 @@ def write_run_page(
         recipes=facts,
         encoders=CATALOGUE | {recipe.name: recipe.record for recipe in recipes},
         metric_names=METRIC_NAMES,
-        defined=pd.notna,
-        p_text=p_text,
-        **texts,
+        title=title,
+        methods=methods,
     )
     out.write("report.html", page)

@@ -6,11 +6,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from coverslip.report.gallery import COLOURS
+from coverslip.report.pages import p_text
 from coverslip.stats.survival import at_risk, kaplan_meier
-
-
-def p_text(p: float) -> str:
-    return "p undefined" if np.isnan(p) else "p < 0.001" if p < 0.001 else f"p = {p:.2g}"
 
 
 def draw_survival(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
+import numpy as np
 import pandas as pd
 
 from coverslip.cohort.targets import Target
@@ -60,7 +61,7 @@ def _subgroups(found: Findings) -> Parts:
 
 
 def _tuning(found: Findings) -> Parts:
-    for validation in found.validations:
+    for validation in filter(lambda v: v.trials, found.validations):
         trials = pd.DataFrame(validation.trials).astype({"fold": "Int64"})
         yield _under(found.target, trials, **_pair(validation))
 
@@ -81,6 +82,42 @@ def _calibration(found: Findings) -> Parts:
     for validation in found.validations:
         table = calibration_table(found.target, validation, found.split)
         yield _under(found.target, table, **_pair(validation), split=found.split)
+
+
+def class_table(target: Target, validation: Validation, split: str) -> pd.DataFrame:
+    scores, rows = validation.scores[split], []
+    held_out = scores.held_out
+    for number, (name, recall) in enumerate(zip(target.classes, scores.recalls, strict=True)):
+        own, chances = held_out.truth.values == number, held_out.scores[:, number]
+        called, curve = (
+            np.asarray(held_out.predicted) == number,
+            calibration(held_out, chances, number),
+        )
+        error = np.average((curve["predicted"] - curve["observed"]).abs(), weights=curve["samples"])
+        rows.append(
+            {"class": name, "patients": len(pd.unique(held_out.patients[own]))}
+            | dict(zip(("recall", "ci_low", "ci_high"), recall, strict=True))
+            | {"precision": own[called].mean() if called.any() else np.nan, "share": own.mean()}
+            | {"mean_probability": chances.mean(), "calibration_error": error}
+        )
+    return pd.DataFrame(rows)
+
+
+def _classes(found: Findings) -> Parts:
+    for validation in found.validations:
+        table = class_table(found.target, validation, found.split)
+        yield _under(found.target, table, **_pair(validation), split=found.split)
+
+
+def _raters(found: Findings, part: str) -> Parts:
+    if found.raters:
+        table = getattr(found.raters, part)
+        yield _under(found.target, table, **_pair(found.best), split=found.split)
+
+
+def _embedding(found: Findings) -> Parts:
+    if found.embedding is not None:
+        yield _under(found.target, found.embedding, encoder=found.best.final.card.encoder)
 
 
 def patient_risks(validation: Validation, split: str) -> pd.DataFrame:
@@ -135,6 +172,11 @@ _PARTS: dict[str, Callable[[Findings], Iterable[pd.DataFrame]]] = {
     "subgroups": _subgroups,
     "tuning": _tuning,
     "calibration": _calibration,
+    "classes": _classes,
+    "ranking": lambda found: [_under(found.target, found.ranking, split=found.split)],
+    "raters": lambda found: _raters(found, "agreement"),
+    "rater_errors": lambda found: _raters(found, "errors"),
+    "embedding": _embedding,
     "risk_groups": _risk_groups,
     "characteristics": lambda found: [_under(found.target, characteristics_table(found.target))],
 }

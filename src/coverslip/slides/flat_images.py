@@ -69,10 +69,11 @@ def _patch(path: Path) -> Iterator[Image.Image]:
         ) from None
 
 
-def verify_patch(path: Path) -> None:
-    """Raise what can be seen without decoding it."""
+def verify_patch(path: Path) -> tuple[int, int]:
+    """Raise what can be seen without decoding it, or return its size."""
     with _patch(path) as image:
         image.verify()
+        return image.size
 
 
 def read_patch(path: Path, *, icc: bool = False) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import openslide
 
 from coverslip.errors import FileError, some
-from coverslip.settings import MAX_MPP, MIN_MPP
+from coverslip.settings.sources import MAX_MPP, MIN_MPP
 from coverslip.slides.colour import to_srgb
 from coverslip.slides.dicom import DicomReader, is_dicom
 from coverslip.slides.flat_images import FlatReader, flat_format

@@ -1,5 +1,6 @@
 """The user's own regions, drawn onto a slide's overview."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -53,21 +54,18 @@ class Regions:
             else:
                 self.areas(path, slide, path in self.keep)
 
+    def by_class(self, path: Path, slide: Slide) -> dict[str, shapely.Geometry]:
+        """In level-0 pixels of the whole image."""
+        return areas_by_class(path, self.classes, slide.bounds[:2])
+
     def areas(self, path: Path, slide: Slide, required: bool) -> shapely.Geometry:
-        outlines = read_outlines(path)
-        wanted = {name.casefold() for name in self.classes}
-        chosen = [o for o in outlines if not wanted or o.label.casefold() in wanted]
-        area = shapely.union_all(
-            [_with_holes(chosen, label) for label in {o.label for o in chosen}]
-        )
+        area = shapely.union_all(list(self.by_class(path, slide).values()))
         if area.is_empty and required:
-            held = some(sorted({repr(o.label) for o in outlines if o.geometry.area})) or "none"
+            held = some(sorted(map(repr, areas_by_class(path, (), (0, 0))))) or "none"
             raise FileError(
                 f"{path}: outlines no area to keep (its classes with an area: {held}). "
                 "Draw closed regions, or check --region-class."
             )
-        if path.suffix.lower() in GEOJSON_SUFFIXES:  # QuPath measures from the scanned part
-            area = affinity.translate(area, slide.bounds.x, slide.bounds.y)
         base = slide.levels[0]
         if area.intersection(shapely.box(0, 0, base.width, base.height)).area < area.area / 2:
             raise FileError(
@@ -75,6 +73,17 @@ class Regions:
                 f"{base.height:,} px. Export them from this slide, in full-resolution pixels."
             )
         return area
+
+
+def areas_by_class(
+    path: Path, classes: Iterable[str], origin0_px: tuple[float, ...]
+) -> dict[str, shapely.Geometry]:
+    """`origin0_px` is the corner of the slide's scanned part, from which QuPath measures."""
+    outlines, wanted = read_outlines(path), {name.casefold() for name in classes}
+    labels = sorted({o.label for o in outlines if not wanted or o.label.casefold() in wanted})
+    shift = origin0_px if path.suffix.lower() in GEOJSON_SUFFIXES else (0, 0)
+    areas = {label: affinity.translate(_with_holes(outlines, label), *shift) for label in labels}
+    return {label: area for label, area in areas.items() if not area.is_empty}
 
 
 def _with_holes(outlines: list[Outline], label: str) -> shapely.Geometry:

@@ -11,7 +11,11 @@ _MOST_GROUPS, _GROUP_PATIENTS = 10, 25
 
 def calibration(held_out: HeldOut, predicted: np.ndarray, label: int | None = None) -> pd.DataFrame:
     """For a class, a number, or the chance of an event by the time of the time-dependent AUC."""
-    groups = np.clip(len(set(held_out.patients)) // _GROUP_PATIENTS, 2, _MOST_GROUPS)
+    # A patient's many patches say more than one slide does, though not in proportion.
+    worth = np.sqrt(len(pd.unique(held_out.patients)) * len(predicted)) if label is not None else 0
+    groups = int(
+        np.clip(max(worth, len(set(held_out.patients))) // _GROUP_PATIENTS, 2, _MOST_GROUPS)
+    )
     cuts = np.unique(np.quantile(predicted, np.arange(1, groups) / groups))
     group, found = np.searchsorted(cuts, predicted), []
     for rows in (group == number for number in np.unique(group)):
@@ -23,5 +27,6 @@ def calibration(held_out: HeldOut, predicted: np.ndarray, label: int | None = No
             )
         else:
             observed = np.mean(truth.values if label is None else truth.values == label)
-        found.append((len(set(held_out.patients[rows])), predicted[rows].mean(), float(observed)))
-    return pd.DataFrame(found, columns=["patients", "predicted", "observed"])
+        patients = len(pd.unique(held_out.patients[rows]))
+        found.append((patients, predicted[rows].mean(), float(observed), rows.sum()))
+    return pd.DataFrame(found, columns=["patients", "predicted", "observed", "samples"])

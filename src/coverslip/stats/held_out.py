@@ -1,6 +1,7 @@
 """Predictions for samples that the model had not seen, and their metrics under any weighting."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -33,7 +34,7 @@ class HeldOut:
     def main(self) -> str:
         return MAIN_METRIC[self.truth.kind]
 
-    @property
+    @cached_property
     def widening(self) -> float:
         return CROSS_VALIDATION_WIDENING if len(np.unique(self.folds)) > 1 else 1.0
 
@@ -81,6 +82,12 @@ class HeldOut:
         elif self.truth.kind == "number":
             found |= m.error_metrics(values, self.scores, weights)
         return found
+
+    def recalls(self, weights: np.ndarray) -> np.ndarray:
+        """(classes, weightings). Empty without classes."""
+        if self.predicted is None:
+            return np.empty((0, len(weights)))
+        return m.recalls(self.truth.values, self.predicted, self.truth.classes, weights)
 
     def _pairs(self, weights: np.ndarray) -> np.ndarray:
         """(classes or 1, 2, weightings): the pairs in the right order, and all pairs."""

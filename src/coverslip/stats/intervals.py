@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from coverslip.stats.metrics import Z
 
 RESAMPLES = 1000
 _WEIGHTS_AT_ONCE = 2_000_000
-_RANGES: dict[str, tuple[float, float]] = {"qwk": (-1, 1), "r2": (-np.inf, 1)}
+_RANGES: dict[str, tuple[float, float]] = {"qwk": (-1, 1), "kappa": (-1, 1), "r2": (-np.inf, 1)}
 _RANGES |= dict.fromkeys(("mae", "rmse"), (0, np.inf))
 _RANKING = ("auroc", "c_index", "auprc", "uno_c", "time_auc", "within")
 
@@ -29,18 +30,24 @@ class Scores:
     held_out: HeldOut
     table: pd.DataFrame
     """metric, value, ci_low, ci_high, fold_sd. The main metric comes first."""
-    resampled: np.ndarray
-    """The main metric in each resample."""
+    resampled: Metrics
+    """Each metric in each resample."""
     by_fold: np.ndarray
+    recalls: list[Estimate]
+    """Of each class."""
+
+    @cached_property
+    def estimates(self) -> dict[str, Estimate]:
+        rows = self.table[["metric", *Estimate._fields]].itertuples(index=False)
+        return {name: Estimate(*map(float, values)) for name, *values in rows}
 
     @property
     def main(self) -> Estimate:
-        return Estimate(*map(float, self.table.iloc[0][list(Estimate._fields)]))
+        return self.estimates[self.held_out.main]
 
     def lower_limit(self, z: float) -> float:
-        return _estimate(
-            self.held_out, self.held_out.main, self.main.value, self.resampled, z
-        ).ci_low
+        name = self.held_out.main
+        return _estimate(self.held_out, name, self.main.value, self.resampled[name], z).ci_low
 
 
 def spread(values: np.ndarray) -> float:
@@ -54,7 +61,7 @@ def _fewest_patients(held_out: HeldOut) -> int:
     groups = (
         [truth.values == c for c in np.unique(truth.values)] if truth.classes else [truth.events]
     )
-    return min((len(set(held_out.patients[rows])) for rows in groups), default=0)
+    return min((len(pd.unique(held_out.patients[rows])) for rows in groups), default=0)
 
 
 def _wilson(value: float, patients: float, z: float) -> np.ndarray:
@@ -111,16 +118,43 @@ def _resample(
     return {name: np.concatenate([draw[name] for draw in draws]) for name in draws[0]}
 
 
+def estimate_all(
+    held_out: HeldOut, statistic: Callable[[np.ndarray], Metrics], seed: int
+) -> dict[str, Estimate]:
+    resampled = _resample(statistic, held_out.patients, seed, RESAMPLES)
+    whole = statistic(np.ones((1, len(held_out.truth))))
+    return {name: _estimate(held_out, name, own[0], resampled[name]) for name, own in whole.items()}
+
+
 def score(held_out: HeldOut, seed: int, resamples: int = RESAMPLES) -> Scores:
-    resampled = _resample(held_out.metrics, held_out.patients, seed, resamples)
-    whole = held_out.metrics(np.ones((1, len(held_out.truth))))
+    def statistic(weights: np.ndarray) -> Metrics:
+        each = enumerate(held_out.recalls(weights))
+        return held_out.metrics(weights) | {f"recall {number}": own for number, own in each}
+
+    resampled, labels = _resample(statistic, held_out.patients, seed, resamples), held_out.truth
+    everyone = np.ones((1, len(labels)))
     by_fold = held_out.metrics((held_out.folds == np.unique(held_out.folds)[:, None]) * 1.0)
     rows = [
         (name, *_estimate(held_out, name, value, resampled[name]), spread(by_fold[name]))
-        for name, (value,) in whole.items()
+        for name, (value,) in held_out.metrics(everyone).items()
+    ]
+    recalls = [
+        _estimate(held_out[labels.values == c], "recall", value, resampled[f"recall {c}"])
+        for c, (value,) in enumerate(held_out.recalls(everyone))
     ]
     table = pd.DataFrame(rows, columns=["metric", *Estimate._fields, "fold_sd"])
-    return Scores(held_out, table, resampled[held_out.main], by_fold[held_out.main])
+    return Scores(held_out, table, resampled, by_fold[held_out.main], recalls)
+
+
+def average(scores: list[Scores]) -> Scores:
+    """Of several models on the same folds and resamples."""
+    held_out, rows = scores[0].held_out, []
+    resampled = {n: np.mean([s.resampled[n] for s in scores], axis=0) for n in scores[0].estimates}
+    for name, own in resampled.items():
+        value = float(np.mean([s.estimates[name].value for s in scores]))
+        rows.append((name, *_estimate(held_out, name, value, own)))
+    table = pd.DataFrame(rows, columns=["metric", *Estimate._fields])
+    return Scores(held_out, table, resampled, np.mean([s.by_fold for s in scores], axis=0), [])
 
 
 def score_within(held_out: HeldOut, groups: np.ndarray, seed: int) -> Estimate:

@@ -63,18 +63,44 @@ def decision_metrics(
     }
 
 
+def recalls(
+    labels: np.ndarray, predicted: np.ndarray, classes: int, weights: np.ndarray
+) -> np.ndarray:
+    """(classes, weightings)"""
+    truth = np.eye(classes)[labels]
+    return _ratio(weights @ (truth * (labels == predicted)[:, None]), weights @ truth).T
+
+
+def kappa(one: np.ndarray, other: np.ndarray, costs: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Cohen's, given what each pair of classes costs as a disagreement."""
+    first, second = (weights @ np.eye(len(costs))[own] for own in (one, other))
+    by_chance = ((first @ costs) * second).sum(axis=1)
+    return 1 - _ratio(weights.sum(axis=1) * (weights @ costs[one, other]), by_chance)
+
+
 def grade_metrics(
     labels: np.ndarray, predicted: np.ndarray, classes: int, weights: np.ndarray
 ) -> dict[str, np.ndarray]:
-    """Quadratic-weighted kappa, and the mean error in grades."""
-    total, gap = weights.sum(axis=1), labels - predicted
-    first, second = (weights @ np.eye(classes)[own] for own in (labels, predicted))
+    """Quadratic-weighted kappa, the mean error in grades, and the share of errors of one grade."""
+    gap = np.abs(labels - predicted)
     squared = np.subtract.outer(np.arange(classes), np.arange(classes)) ** 2
-    by_chance = ((first @ squared) * second).sum(axis=1)
     return {
-        "qwk": 1 - _ratio(total * (weights @ gap**2), by_chance),
-        "mae": _ratio(weights @ np.abs(gap), total),
+        "qwk": kappa(labels, predicted, squared, weights),
+        "mae": _mean(gap, weights),
+        "adjacent_errors": _ratio(weights @ (gap == 1), weights @ (gap > 0)),
     }
+
+
+def agreement_metrics(
+    one: np.ndarray, other: np.ndarray, classes: int, weights: np.ndarray
+) -> dict[str, np.ndarray]:
+    """For a class: the chance that, where one of the two chose it, the other did too."""
+    chosen = np.eye(classes)[one] + np.eye(classes)[other]
+    specific = _ratio(weights @ (chosen * (chosen == 2)), weights @ chosen).T
+    return {
+        "kappa": kappa(one, other, 1 - np.eye(classes), weights),
+        "agreement": _mean(one == other, weights),
+    } | {f"agreement {number}": own for number, own in enumerate(specific)}
 
 
 def _mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from coverslip.errors import FileError
 
 FORMAT_VERSION = 1
 """Of features and of result folders."""
-MODEL_VERSION = 2
+MODEL_VERSION = 3
 
 
 def require_readable(version: int, path: Path, newest: int = FORMAT_VERSION) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from coverslip.errors import FileError
-from coverslip.settings import MIN_FOCUS
+from coverslip.settings.sources import MIN_FOCUS
 from coverslip.slides.cutter import Cutter
 from coverslip.slides.formats import open_slide
 from coverslip.slides.grid import Grid, Tiling, plan_grid
@@ -39,6 +39,11 @@ class Reading:
     tissue: str = "detect"
     min_focus: float = MIN_FOCUS
     max_whitespace: float = 1.0
+
+    @classmethod
+    def of(cls, tissue: str, icc: bool = False) -> "Reading":
+        """Glass and fat are smooth, so where all is wanted nothing counts as blurred."""
+        return cls(icc, tissue, 0.0 if tissue == "all" else MIN_FOCUS)
 
     @property
     def filter(self) -> TileFilter:

@@ -18,7 +18,7 @@ from coverslip.features.recipe import Recipe, choose_recipes
 from coverslip.features.survey import Survey
 from coverslip.ledger import Ledger, Result
 from coverslip.report.masks import SHEET, mask_cards, write_contact_sheet
-from coverslip.settings import CheckSettings
+from coverslip.settings.study import CheckSettings
 from coverslip.store.folder import OutputFolder
 from coverslip.threads import available_cores
 from coverslip.workflows.inputs import Paths, Tables, gather, parse_request
@@ -45,7 +45,11 @@ def check(source: Paths = None, table: Tables = None, **options: Any) -> CheckRe
     owned = ["files.csv", "excluded.csv", SHEET]
     out = settings.out and OutputFolder(settings.out, "check", owned, request.table_files)
     inputs = gather(
-        request, ledger, wants_images=bool(settings.encoder) or None, needs_patients=True
+        request,
+        ledger,
+        wants_images=bool(settings.encoder) or None,
+        needs_patients=True,
+        encoders=settings.encoder,
     )
     if inputs.source.kind != "features" and not settings.encoder:
         settings = settings.model_copy(update={"encoder": [RECOMMENDED[0]]})

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from coverslip.settings import DemoSettings
+from coverslip.settings.commands import DemoSettings
 from coverslip.slides.phantom import MPP, draw_phantom
 from coverslip.slides.writer import write_pyramid
 from coverslip.store.folder import OutputFolder

@@ -10,7 +10,7 @@ from coverslip.features.recipe import choose_recipes, folder_name
 from coverslip.ledger import Ledger, Result
 from coverslip.report.masks import SHEET, mask_cards, write_contact_sheet
 from coverslip.runtime.device import choose_device
-from coverslip.settings import EmbedSettings
+from coverslip.settings.sources import EmbedSettings
 from coverslip.store.folder import OutputFolder
 from coverslip.workflows.inputs import Paths, Tables, gather, parse_request
 

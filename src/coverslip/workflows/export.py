@@ -13,7 +13,7 @@ from coverslip.features.export import files_for, to_anndata
 from coverslip.features.files import open_feature_files, read_feature_file
 from coverslip.features.recipe import folder_name
 from coverslip.ledger import Ledger, Result
-from coverslip.settings import ExportSettings
+from coverslip.settings.commands import ExportSettings
 from coverslip.store.features import stored_attributes
 from coverslip.store.folder import OutputFolder, file_name
 
@@ -70,7 +70,7 @@ def _by_recipe(samples: list[Sample], ledger: Ledger) -> dict[str, list[Sample]]
 def _one_table(named: dict[str, Sample], format: str, ledger: Ledger) -> bytes:
     if format != "anndata":
         raise CoverslipError(f"{format} takes tiles of slides. For patches, use --format anndata.")
-    features, _ = open_feature_files(named.values(), ledger)
+    features = open_feature_files(named.values(), ledger)
     names = [name for name, sample in named.items() if sample.id in features.samples]
     vectors = np.stack([features.bag(named[name].id)[0] for name in names])
     return to_anndata(vectors, names, None, {"encoder": features.name})

@@ -14,7 +14,8 @@ from coverslip.learn.rounds import Round
 from coverslip.learn.validation import Applied, appraise
 from coverslip.ledger import Ledger
 from coverslip.report.findings import Findings
-from coverslip.settings import PredictSettings, SurvivalSettings
+from coverslip.settings.commands import PredictSettings
+from coverslip.settings.study import SurvivalSettings
 
 _TIMES = ("time_unit", "horizon", "auc_time")
 
@@ -36,7 +37,7 @@ def read_truth(cohort: Cohort, card: Card, settings: PredictSettings, ledger: Le
     else:
         column = cohort.table.find(settings.target or card.target, "--target")
         target = labelled_target(
-            cohort, column, ledger, level=card.level, regression=not card.classes
+            cohort, column, ledger, level=card.level, regression=not card.classes, merge=card.merge
         )
     if card.classes:
         spelling = {name.casefold(): name for name in card.classes}

@@ -8,19 +8,23 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 import pandas as pd
 
+from coverslip.cohort.encoder_folders import find_encoder_folders
 from coverslip.cohort.join import join
+from coverslip.cohort.layout import FILE, with_path_columns
 from coverslip.cohort.link import Cohort, link, table_scales
 from coverslip.cohort.sources import Source, find_samples
 from coverslip.cohort.table import Table, read_table, table_from_frame
 from coverslip.errors import CoverslipError
 from coverslip.features.recipe import Recipe
-from coverslip.features.survey import Survey, survey
+from coverslip.features.survey import Survey, survey, survey_features
 from coverslip.ledger import Ledger
-from coverslip.settings import Settings, read_study_file
+from coverslip.settings.sources import Settings, SourceSettings
+from coverslip.settings.study_file import read_study_file
+from coverslip.slides.grid import Tiling
 
 Paths = str | Path | Sequence[str | Path] | None
 Tables: TypeAlias = Paths | pd.DataFrame | Sequence[str | Path | pd.DataFrame]
-Chosen = TypeVar("Chosen", bound=Settings)
+Chosen = TypeVar("Chosen", bound=SourceSettings)
 
 
 @dataclass(frozen=True)
@@ -72,16 +76,26 @@ class Inputs:
     def survey(
         self, wanted: Iterable[str], recipes: list[Recipe], settings: Settings, ledger: Ledger
     ) -> Survey:
+        if self.source.kind == "features":
+            return survey_features(self.source, wanted, settings, ledger)
+        tilings = [recipe.tiling for recipe in recipes if recipe.tiling]
+        return self.survey_images(wanted, tilings, settings, ledger, icc=recipes[0].reading.icc)
+
+    def survey_images(
+        self,
+        wanted: Iterable[str],
+        tilings: list[Tiling],
+        settings: SourceSettings,
+        ledger: Ledger,
+        icc: bool = False,
+    ) -> Survey:
         column = settings.mpp_column
         scales = table_scales(self.cohort, column) if self.cohort and column else {}
-        return survey(self.source, wanted, recipes, scales, settings, ledger)
+        return survey(self.source, wanted, tilings, icc, scales, settings, ledger)
 
 
 def _read_tables(request: Request, hints: Iterable[str], ledger: Ledger) -> Table | None:
     settings = request.settings
-    if not settings.table and (settings.named_columns or settings.where):
-        asked = [*settings.named_columns, *settings.where][0]
-        raise CoverslipError(f"{asked!r} refers to a table. Give TABLE after SOURCE.")
     tables = [
         table_from_frame(request.frames[place], frame_name(place))
         if place in request.frames
@@ -98,15 +112,25 @@ def gather(
     wants_images: bool | None,
     needs_patients: bool,
     hints: Sequence[str] = (),
+    encoders: Sequence[str] | None = None,
 ) -> Inputs:
-    """`hints` are more names by which to find a table's header."""
+    """`hints` help to find a table's header. With `encoders`, the source may hold several's."""
     settings = request.settings
     table = _read_tables(request, hints, ledger)
-    store = settings.store_folder if settings.store or settings.out else None
+    stored = isinstance(settings, Settings) and (settings.store or settings.out)
+    store = settings.store_folder if stored else None
     target = getattr(settings, "stain_target", None)
     skip = filter(None, (store, settings.keep_regions, settings.exclude_regions, target))
-    labels = list(table.cells.columns) if table else []
-    source = find_samples(
-        settings.source, ledger, wants_images=wants_images, skip=skip, labels=labels
+    paths, labels = settings.source, list(table.cells.columns) if table else []
+    source = None if encoders is None else find_encoder_folders(paths, encoders, labels, ledger)
+    source = source or find_samples(
+        paths, ledger, wants_images=wants_images, skip=skip, labels=labels
     )
+    table = with_path_columns(table, source, settings, ledger)
+    if table and not settings.table:
+        settings = settings.model_copy(update={"id": FILE})
+    if not table and (asked := [*settings.named_columns, *settings.where]):
+        raise CoverslipError(
+            f"{asked[0]!r} refers to a table. Give TABLE after SOURCE, or --layout."
+        )
     return Inputs(source, link(table, source, settings, ledger, needs_patients) if table else None)

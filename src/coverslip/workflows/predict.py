@@ -24,14 +24,14 @@ from coverslip.report.findings import Findings
 from coverslip.report.masks import SHEET, mask_cards, write_contact_sheet
 from coverslip.report.run_page import write_run_page
 from coverslip.runtime.device import choose_device
-from coverslip.settings import PredictSettings
+from coverslip.settings.commands import PredictSettings
 from coverslip.store.folder import OutputFolder
+from coverslip.workflows.class_maps import map_classes, on_slides, write_map_page
 from coverslip.workflows.external import outcome_settings, read_truth, score_external
 from coverslip.workflows.inputs import Paths, Tables, gather, parse_request
 from coverslip.workflows.stored_run import best_predictors, recipe_for, require_same
-from coverslip.workflows.study import versions
 
-_SCORED = ("metrics", "calibration", "risk_groups")
+_SCORED = ("metrics", "classes", "calibration", "risk_groups")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,9 +56,6 @@ def predict(
         raise CoverslipError(
             "--target needs a run with one target. Name the columns as the run did."
         )
-    scored = [*(f"{name}.csv" for name in _SCORED), "report.html", "figures"] * bool(settings.table)
-    owned = ["predictions.csv", "excluded.csv", SHEET, *scored]
-    out = OutputFolder(settings.out, "predict", owned, request.table_files)
     from_images = any("network" in card.recipe for card in cards)
     wants_patients = any(card.level == "patient" for card in cards) or bool(settings.patient)
     hints = [
@@ -66,11 +63,28 @@ def predict(
         for card in cards
         for c in (card.target, *outcome_settings(card, settings).survival_columns)
     ]
+    encoders = sorted({card.encoder for card in cards} - {"features"})
     inputs = gather(
-        request, ledger, wants_images=from_images, needs_patients=wants_patients, hints=hints
+        request,
+        ledger,
+        wants_images=from_images,
+        needs_patients=wants_patients,
+        hints=hints,
+        encoders=encoders or None,
     )
+    as_maps = inputs.source.kind == "slides" and cards[0].recipe.get("input") == "patches"
+    scored = [*(f"{name}.csv" for name in _SCORED), "report.html", "figures"] * bool(inputs.cohort)
+    owned = ["predictions.csv", "excluded.csv", SHEET]
+    owned += ["maps", "report.html"] if as_maps else scored
+    out = OutputFolder(settings.out, "predict", owned, request.table_files)
     by_encoder = {card.encoder: card for card in cards if inputs.source.kind != "features"}
     recipes = [recipe_for(card, inputs.source, settings) for card in by_encoder.values()]
+    if as_maps:
+        recipes = [
+            on_slides(recipe, by_encoder[recipe.name], settings, ledger) for recipe in recipes
+        ]
+    elif settings.tile_px or settings.mpp or settings.tissue != "detect":
+        raise CoverslipError("--tile-px, --mpp and --tissue are for a patch model on slides.")
     wanted = [_own_samples(inputs.samples, inputs.cohort, card, settings) for card in cards]
 
     with out.listing_exclusions(ledger):
@@ -78,30 +92,30 @@ def predict(
             ledger.exclude(sample, "cohort", "the run has no model for its cohort")
         usable = inputs.survey(set().union(*wanted), recipes, settings, ledger)
         sets = obtain_features(usable, usable.contents, recipes, settings, ledger)
-        results = []
+        results: list[tuple[pd.DataFrame, Any]] = []
         for predictor, samples in zip(predictors, wanted, strict=True):
             features = next((f for f in sets if f.name == predictor.card.encoder), sets[0])
-            require_same(predictor.card, features.recipe, inputs.source)
-            if contents := {s: usable.contents[s] for s in sorted(samples & features.samples)}:
-                results.append(
-                    _apply(predictor, features, contents, inputs.cohort, settings, ledger)
-                )
+            keys = features.contents or usable.contents
+            contents = {sample: keys[sample] for sample in sorted(samples & features.samples)}
+            cohort = inputs.cohort and inputs.cohort.keep(set(contents))
+            if as_maps and contents:
+                units = _units(cohort, list(contents), "sample", ledger)
+                results.append(map_classes(predictor, features, units, usable, settings, out))
+            elif contents:
+                require_same(predictor.card, features.recipe, inputs.source)
+                results.append(_apply(predictor, features, contents, cohort, settings, ledger))
     predictions = pd.concat([rows for rows, _ in results], ignore_index=True)
-    findings = [found for _, found in results if found]
+    findings = [found for _, found in results if isinstance(found, Findings)]
     out.write("predictions.csv", predictions)
     masks = mask_cards(sets[0].preview_files, usable.rejected)
     write_contact_sheet(masks, out)
     written = tables.write_tables(findings, out, _SCORED)
-    if findings:
+    if as_maps:
+        write_map_page([section for _, section in results], ledger, out)
+    elif findings:
         title = "External validation: " + ", ".join(dict.fromkeys(f.target.name for f in findings))
-        page: dict[str, Any] = {
-            "title": title,
-            "masks": masks,
-            "methods": "",
-            "versions": versions(),
-        }
         facts = [features.recipe for features in sets]
-        write_run_page(findings, facts, recipes, ledger, out, settings.figure_format, **page)
+        write_run_page(findings, facts, recipes, ledger, out, settings.figure_format, masks, title)
     out.finish({"rules": ledger.rules})
     return PredictResult(
         excluded=ledger.excluded(),
@@ -173,8 +187,7 @@ def _apply(
     settings: PredictSettings,
     ledger: Ledger,
 ) -> tuple[pd.DataFrame, Findings | None]:
-    card, cohort, target = predictor.card, cohort and cohort.keep(set(contents)), None
-    reading = Ledger(silent=True)
+    card, target, reading = predictor.card, None, Ledger(silent=True)
     ledger.rule(f"Predicting {card.target!r} with {card.model} on {card.encoder}.")
     units = _units(cohort, list(contents), card.level, ledger)
     asked = settings.survival_columns if card.kind == "survival" else settings.target

@@ -15,22 +15,26 @@ from coverslip.cohort.targets import describe
 from coverslip.errors import CoverslipError
 from coverslip.explain.examples import choose_examples
 from coverslip.explain.heatmaps import write_heatmaps
+from coverslip.explain.patches import map_embeddings, worst_errors
+from coverslip.features.cost import tile_costs
 from coverslip.features.embed import obtain_features
 from coverslip.features.feature_set import FeatureSet
 from coverslip.features.recipe import Recipe, choose_recipes
+from coverslip.features.survey import Survey
 from coverslip.learn.predictor import mark
 from coverslip.ledger import Ledger, Result
 from coverslip.report import tables
 from coverslip.report.findings import Findings
 from coverslip.report.masks import SHEET, mask_cards, write_contact_sheet
 from coverslip.report.methods import methods_paragraph
+from coverslip.report.pages import versions
 from coverslip.report.run_page import write_run_page
 from coverslip.runtime.device import choose_device
-from coverslip.settings import Study
-from coverslip.store.folder import OutputFolder
+from coverslip.settings.study import Study
+from coverslip.store.folder import OutputFolder, read_manifest
 from coverslip.workflows.comparing import asked_models, compare
 from coverslip.workflows.inputs import Paths, Request, Tables, frame_name, gather, parse_request
-from coverslip.workflows.study import encoder_name, study_file, versions, weights_places
+from coverslip.workflows.study import encoder_name, study_file, weights_places
 from coverslip.workflows.tasks import Task, make_tasks
 
 _PAGES = ("study.toml", "methods.txt", "report.html", SHEET)
@@ -50,13 +54,14 @@ class RunResult(Result):
     predictions: pd.DataFrame
     patients: pd.DataFrame
     comparisons: pd.DataFrame
+    ranking: pd.DataFrame
 
 
 def run(source: Paths = None, table: Tables = None, **options: Any) -> RunResult:
     """Carry out a study. `source` may be a `study.toml`; the keywords are those of `Study`."""
     request, ledger = parse_request(Study, source, table, options), Ledger()
     study = request.settings
-    if not study.table or not (study.target or study.survival_columns):
+    if not (study.target or study.survival_columns):
         raise CoverslipError(
             "Give TABLE, and --target: its column to predict. For survival, give --time and "
             "--event."
@@ -64,7 +69,13 @@ def run(source: Paths = None, table: Tables = None, **options: Any) -> RunResult
     choose_device(study.device)
     copies = [frame_name(place) for place in request.frames]
     out = OutputFolder(study.out, "run", [*OWNED, *copies], request.table_files)
-    inputs = gather(request, ledger, wants_images=bool(study.encoder), needs_patients=True)
+    inputs = gather(
+        request,
+        ledger,
+        wants_images=bool(study.encoder),
+        needs_patients=True,
+        encoders=study.encoder,
+    )
     cohort = inputs.cohort
     assert cohort
 
@@ -83,24 +94,22 @@ def run(source: Paths = None, table: Tables = None, **options: Any) -> RunResult
         tasks = _remake_tasks(cohort, study, ledger)
         _announce(tasks, study, ledger)
         findings = compare(tasks, feature_sets, cohort, study, ledger, out.path / UNFINISHED)
+    for found in findings:
+        found.costs = tile_costs(feature_sets, recipes)
 
     _write_study(request, cohort, findings, recipes, out)
-    _explain(findings, feature_sets, inputs.source, out)
+    _explain(findings, feature_sets, inputs.source, study, out)
     masks = mask_cards(feature_sets[0].preview_files, usable.rejected)
     write_contact_sheet(masks, out)
     facts = [features.recipe for features in feature_sets]
     methods = methods_paragraph(study, findings, facts, versions())
     out.write("methods.txt", methods + "\n")
     title = study.title or "Predicting " + ", ".join(dict.fromkeys(f.target.name for f in findings))
-    page: dict[str, Any] = {
-        "title": title,
-        "masks": masks,
-        "methods": methods,
-        "versions": versions(),
-    }
-    write_run_page(findings, facts, recipes, ledger, out, study.figure_format, **page)
+    write_run_page(
+        findings, facts, recipes, ledger, out, study.figure_format, masks, title, methods
+    )
     written = tables.write_tables(findings, out)
-    models = _save_models(findings, usable.contents, out)
+    models = _save_models(findings, usable, _patch_geometry(usable, study), out)
     out.finish({"rules": ledger.rules, "models": models, "weights": weights_places(study, recipes)})
     shutil.rmtree(out.path / UNFINISHED, ignore_errors=True)
     return RunResult(
@@ -109,7 +118,10 @@ def run(source: Paths = None, table: Tables = None, **options: Any) -> RunResult
         report=out.path / "report.html",
         summary="\n".join(found.headline() for found in findings),
         warnings=[warning for found in findings for warning in found.warnings()],
-        **{name: written[name] for name in ("metrics", "predictions", "patients", "comparisons")},
+        **{
+            name: written[name]
+            for name in ("metrics", "predictions", "patients", "comparisons", "ranking")
+        },
     )
 
 
@@ -166,10 +178,18 @@ def _announce(tasks: list[Task], study: Study, ledger: Ledger) -> None:
 
 
 def _explain(
-    findings: list[Findings], feature_sets: list[FeatureSet], source: Source, out: OutputFolder
+    findings: list[Findings],
+    feature_sets: list[FeatureSet],
+    source: Source,
+    study: Study,
+    out: OutputFolder,
 ) -> None:
     by_name = {features.name: features for features in feature_sets}
     for found in findings:
+        features, rows = by_name[found.best.final.card.encoder], found.best.rows[found.split]
+        if found.target.classes and features.vectors and found.target.level == "sample":
+            found.embedding = map_embeddings(found.target, features, study.seed)
+            found.errors = worst_errors(rows, found.target, source)
         for validation in filter(lambda v: v.attention, found.ranked):
             features = by_name[validation.final.card.encoder]
             maps = write_heatmaps(validation, features, out)
@@ -178,17 +198,30 @@ def _explain(
                 found.explained = validation
 
 
+def _patch_geometry(usable: Survey, study: Study) -> dict[str, float]:
+    """What `predict` needs to cut slides into patches like these."""
+    if usable.source.kind != "patches":
+        return {}
+    made = (read_manifest(usable.source.path) or {}).get("summary", {})
+    side = min(usable.patch_sides) if len(usable.patch_sides) == 1 else None
+    known = {"tile_px": side, "mpp": study.mpp or made.get("mpp")}
+    return {name: value for name, value in known.items() if value}
+
+
 def _save_models(
-    findings: list[Findings], contents: dict[str, str], out: OutputFolder
+    findings: list[Findings], usable: Survey, patch: dict[str, float], out: OutputFolder
 ) -> list[str]:
     """Return their folders, each task's from best to worst."""
-    folders = []
+    folders, stored = [], {features.name: features.contents for features in usable.features}
     for found in findings:
         units = found.target.units
         units = units[units["sample"].isin(found.best.rows["cv"]["sample"])]
-        known = {*units["patient"], *(contents[file] for files in units["files"] for file in files)}
-        seen = sorted(map(mark, known))
+        seen: dict[str, list[str]] = {}
         for final in (validation.final for validation in found.ranked):
-            replace(final, card=replace(final.card, seen=seen)).save(out)
+            if (encoder := final.card.encoder) not in seen:
+                contents = stored.get(encoder, usable.contents)
+                known = (contents[file] for files in units["files"] for file in files)
+                seen[encoder] = sorted(map(mark, {*units["patient"], *known}))
+            replace(final, card=replace(final.card, seen=seen[encoder], patch=patch)).save(out)
             folders.append(final.card.folder)
     return folders

@@ -12,7 +12,7 @@ from coverslip.errors import CoverslipError, some
 from coverslip.features.recipe import Recipe, differences
 from coverslip.learn.predictor import Card, Predictor
 from coverslip.learn.registry import model_name
-from coverslip.settings import PredictSettings
+from coverslip.settings.commands import PredictSettings
 from coverslip.store.folder import read_manifest
 
 
@@ -66,7 +66,7 @@ def _encoder(name: str, settings: PredictSettings) -> AnyEncoder:
 
 def recipe_for(card: Card, source: Source, settings: PredictSettings) -> Recipe:
     trained_on = card.recipe.get("input", "another tool's features")
-    if trained_on != source.kind:
+    if trained_on != source.kind and (trained_on, source.kind) != ("patches", "slides"):
         raise CoverslipError(
             f"{source.path}: holds {source.kind}, but the model was trained on {trained_on}. "
             f"Give it {trained_on} too."
@@ -84,5 +84,10 @@ def require_same(card: Card, facts: dict[str, Any], source: Source) -> None:
     if mismatches := differences(facts, card.recipe):
         raise CoverslipError(
             f"{source.path}: its features are not those that the model was trained on: "
-            f"{'; '.join(mismatches)}. Give the slides, or features made as in the run."
+            f"{'; '.join(mismatches)}. Give the slides, or features made as in the run"
+            + (
+                f", in a folder named {card.encoder}."
+                if facts["encoder"] == "features" != card.encoder
+                else "."
+            )
         )

@@ -1,7 +1,6 @@
 """The settings file that repeats a run, and where its weights were."""
 
 import os
-from importlib.metadata import version
 from typing import Any
 
 import tomli_w
@@ -9,9 +8,9 @@ import tomli_w
 from coverslip.encoders.registry import FOLDER
 from coverslip.encoders.weights import parts_of
 from coverslip.features.recipe import Recipe
-from coverslip.settings import PATH_SETTINGS, Study
-
-_RECORDED = ("coverslip", "torch", "timm", "scikit-learn", "numpy", "openslide-python")
+from coverslip.report.pages import versions
+from coverslip.settings.study import Study
+from coverslip.settings.study_file import PATH_SETTINGS
 
 
 def encoder_name(recipe: Recipe) -> str:
@@ -28,10 +27,6 @@ def weights_places(study: Study, recipes: list[Recipe]) -> dict[str, str]:
         if any(path and study.weights and path.is_relative_to(study.weights) for path in paths):
             places[recipe.name] = str(study.weights)
     return places
-
-
-def versions() -> dict[str, str]:
-    return {name: version(name) for name in _RECORDED}
 
 
 def study_file(study: Study, resolved: dict[str, Any]) -> str:

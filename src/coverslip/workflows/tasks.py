@@ -1,9 +1,11 @@
 """From a study's settings and cohort to its prediction tasks."""
 
 from dataclasses import replace
+from itertools import chain
 
 import pandas as pd
 
+from coverslip.cohort.grades import Merging, read_ratings
 from coverslip.cohort.link import Cohort
 from coverslip.cohort.targets import (
     SURVIVAL,
@@ -15,12 +17,12 @@ from coverslip.cohort.targets import (
     survival_target,
     with_positive,
 )
-from coverslip.cohort.traits import holds_numbers, one_value
+from coverslip.cohort.traits import holds_numbers, one_value, whole_number
 from coverslip.cohort.where import rows_unknown, rows_where
 from coverslip.errors import CoverslipError, some
 from coverslip.learn.splits import Splits, make_splits
 from coverslip.ledger import Ledger
-from coverslip.settings import Study
+from coverslip.settings.study import Study
 
 Task = tuple[Target, Splits]
 
@@ -90,15 +92,34 @@ def _described(target: Target, cohort: Cohort, study: Study, ledger: Ledger) -> 
     return target.keep(pd.Series(True, units.index))
 
 
+def _rated(target: Target, raters: list[str], cohort: Cohort, study: Study) -> Target:
+    """A single rater is compared with the labels."""
+    if raters == [target.name]:
+        raise CoverslipError(f"--rater {target.name} is the target. Give another --rater too.")
+    raters = raters if len(raters) > 1 else [target.name, *raters]
+    merging, used = Merging(study.merge), cohort.keep(target.files)
+    spelling = {name.casefold(): name for name in target.classes}
+    grades = map(whole_number, merging.order(study.order))
+    scale = [spelling.get(name.casefold(), name) for name in grades] or target.classes
+    ratings = read_ratings(used, raters, target.level, scale, merging)
+    return replace(target, ratings=ratings, scale=scale)
+
+
 def make_targets(cohort: Cohort, study: Study, ledger: Ledger) -> list[Target]:
     """Each for all cohorts together."""
     level = study.level or cohort.rows_name
-    targets = [
-        labelled_target(
-            cohort, name, ledger, level=level, regression=study.regression, order=study.order
-        )
-        for name in trait_columns(cohort, study.target, "--target")
-    ]
+    columns, raters = (
+        trait_columns(cohort, names, flag)
+        for names, flag in ((study.target, "--target"), (study.rater, "--rater"))
+    )
+    if study.merge:
+        cells = (cohort.table.cells[column].unique() for column in (*columns, *raters))
+        Merging(study.merge).require_known(chain(study.order, *cells), cohort.table.name)
+        ledger.rule(f"Classes are merged: {'; '.join(study.merge)}.")
+    reading = study.model_dump(include={"regression", "order", "merge"})
+    targets = [labelled_target(cohort, name, ledger, level=level, **reading) for name in columns]
+    if raters:
+        targets = [_rated(targets[0], raters, cohort, study)]
     if study.survival_columns:
         if any(target.name == SURVIVAL for target in targets):
             raise CoverslipError(

@@ -1,0 +1,44 @@
+"""Settings from a `study.toml`."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from coverslip.errors import CoverslipError
+from coverslip.settings.options import (
+    is_folder_name,
+    listed,
+)
+
+PATH_SETTINGS = (
+    "source",
+    "table",
+    "out",
+    "store",
+    "weights",
+    "keep_regions",
+    "exclude_regions",
+    "stain_target",
+)
+
+
+def read_study_file(path: Path) -> dict[str, Any]:
+    """Read a `study.toml`. Its relative paths start at its own folder."""
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise CoverslipError(
+            f"{path}: not a readable settings file ({error}). It must be TOML, saved as UTF-8."
+        ) from None
+    values.pop("versions", None)
+
+    def anchored(value: Any) -> Any:
+        if isinstance(value, list):
+            return [anchored(item) for item in value]
+        return path.parent / Path(value).expanduser() if isinstance(value, str) else value
+
+    if "encoder" in values:
+        values["encoder"] = [
+            anchored(name) if is_folder_name(name) else name for name in listed(values["encoder"])
+        ]
+    return {name: anchored(v) if name in PATH_SETTINGS else v for name, v in values.items()}
