@@ -19,7 +19,7 @@ from coverslip.stats.truth import Truth
 
 Scaling = tuple[np.ndarray, np.ndarray]
 
-_ROUGHLY, _EXACTLY = 1e-4, 1e-8  # enough to choose a penalty; the final fit
+_ROUGHLY, _EXACTLY = 3e-4, 1e-8  # enough to choose a penalty; the final fit
 
 
 class _Ridge:

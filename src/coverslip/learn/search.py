@@ -2,7 +2,7 @@
 
 import hashlib
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 from itertools import product
 
@@ -18,6 +18,7 @@ from coverslip.learn.packers import MeanPacker, Packer
 from coverslip.learn.scaling import Scaling, learn_scalings
 from coverslip.learn.splits import inner_folds
 from coverslip.learn.trainer import GLOBAL_SEED, Build, Point, train
+from coverslip.settings.study import PATIENCE
 from coverslip.stats.truth import MAIN_METRIC
 from coverslip.store.keys import key_of
 
@@ -49,7 +50,7 @@ def _grid(training: Training, sized: bool, loss: str) -> list[Point]:
 def _probe_grid(training: Training) -> list[Point]:
     settings = training.settings
     # Some steps in an epoch for a small cohort, and not too many for a large one.
-    usual = int(np.clip(_STEP_VECTORS, len(training.bags) / 100, max(len(training.bags) / 6, 16)))
+    usual = int(np.clip(_STEP_VECTORS, len(training.bags) / 100, max(len(training.bags) / 8, 16)))
     axes = product(settings.rate, settings.batch_size or [usual])
     return [Point(rate, settings.hidden, 1, batch_size, 0) for rate, batch_size in axes]
 
@@ -89,6 +90,9 @@ class Network:
         objective = OBJECTIVES[loss](training.truth, workshop.device, training.remedy)
         if self.takes_means:
             points, splits = _probe_grid(training), _stopping_sets(training, 1)
+            # With no attention to wait for, a flat loss stays flat.
+            patience = {"patience": settings.patience or PATIENCE}
+            training = replace(training, settings=settings.model_copy(update=patience))
         else:
             points = _grid(training, self.ours, loss)
             splits = _stopping_sets(training, settings.inner_folds)

@@ -4,10 +4,13 @@ import copy
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import Parameter
+from torch.optim.adamw import adamw
 
 from coverslip.learn.adopt import AdoptAtan2
 from coverslip.learn.imbalance import resample
@@ -37,6 +40,21 @@ class Point:
     bag_size: int
     batch_size: int
     damp: int
+
+
+def _adamw(weights: list[Parameter], rate: float, decay: float) -> Callable[[], object]:
+    """Its step. torch's own class takes a second to load, which is longer than most fits."""
+    states = [(w, torch.zeros_like(w), torch.zeros_like(w), w.new_zeros(())) for w in weights]
+    options: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "fused": True}
+    options |= {"lr": rate, "weight_decay": decay, "amsgrad": False, "maximize": False}
+
+    @torch.no_grad()
+    def step() -> None:
+        used = (state for state in states if state[0].grad is not None)
+        own, means, squares, steps = map(list, zip(*used, strict=True))
+        adamw(own, [weight.grad for weight in own], means, squares, [], steps, **options)
+
+    return step
 
 
 def _batches(strata: np.ndarray, steps: int, rng: np.random.Generator) -> list[np.ndarray]:
@@ -72,9 +90,9 @@ def train(
     # Averaging the weights over recent steps steadies them, and the stopping point.
     averaged = copy.deepcopy(network).eval()
     if settings.optimiser == "adamw":
-        step = torch.optim.AdamW(weights, point.rate, weight_decay=settings.decay, fused=True).step
+        step = _adamw(weights, point.rate, settings.decay)
     else:
-        step = AdoptAtan2(weights, point.rate, settings.decay).step  # type: ignore[assignment]
+        step = AdoptAtan2(weights, point.rate, settings.decay).step
     steps, strata = max(round(len(learning) / point.batch_size), 1), training.truth.strata[learning]
 
     @torch.no_grad()

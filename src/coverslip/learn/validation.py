@@ -1,8 +1,10 @@
 """The one evaluation loop: cross-validate, refit, and score a test set once."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
+from operator import call
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -162,14 +164,19 @@ def validate(
 ) -> list[Validation]:
     """The fits of all the models share the cores."""
     task, rounds = _Task(target, splits, features, study, workshop), rounds_of(splits, study)
-    jobs = list(product(models, rounds))
-    if all(model_of(model).takes_means for model in models):
-        done = workshop.map(lambda job: task.apply(job[1], *task.fit(*job)), jobs)
-    else:
-        fits = workshop.map(lambda job: task.fit(*job), jobs)
+    jobs, known = list(product(models, rounds)), ~splits.test
+    quick = all(model_of(model).takes_means for model in models)
+
+    def fit(model: str, one: Round) -> Any:
+        return task.apply(one, *task.fit(model, one)) if quick else task.fit(model, one)
+
+    steps = [partial(fit, *job) for job in jobs]
+    steps.append(
+        partial(learn_familiarity, task.bags.where(known), target.patients[known], study.seed)
+    )
+    *done, familiarity = workshop.map(call, steps)
+    if not quick:
         with torch_threads(workshop.workers):  # one whole bag at a time, which bounds the memory
-            done = [task.apply(one, *fit) for (_, one), fit in zip(jobs, fits, strict=True)]
-    known = ~splits.test
-    familiarity = learn_familiarity(task.bags.where(known), target.patients[known], study.seed)
+            done = [task.apply(one, *own) for (_, one), own in zip(jobs, done, strict=True)]
     by_model = (done[start : start + len(rounds)] for start in range(0, len(done), len(rounds)))
     return workshop.map(lambda own: task.conclude(own, familiarity), by_model)

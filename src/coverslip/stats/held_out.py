@@ -71,7 +71,7 @@ class HeldOut:
     def metrics(self, weights: np.ndarray) -> Metrics:
         # Scores of different folds share no scale, so they are ranked within folds only.
         folds = self.folds == np.unique(self.folds)[:, None]
-        by_fold = [self[rows]._ranking(weights[:, rows]) for rows in folds]
+        by_fold = [self[rows]._ranking(weights.compress(rows, axis=1)) for rows in folds]
         sizes = folds.sum(axis=1)[:, None] if self.by_size else 1
         found = {n: m.mean_of_defined([fold[n] for fold in by_fold], sizes) for n in by_fold[0]}
         values, classes = self.truth.values, self.truth.classes

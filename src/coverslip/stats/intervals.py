@@ -111,7 +111,9 @@ def _resample(
     step = max(_WEIGHTS_AT_ONCE // len(patient), 1)
     draws = [
         statistic(
-            rng.multinomial(len(names), chances, min(step, resamples - done))[:, patient] * 1.0
+            (1.0 * rng.multinomial(len(names), chances, min(step, resamples - done))).take(
+                patient, 1
+            )
         )
         for done in range(0, resamples, step)
     ]

@@ -3,6 +3,8 @@
 `weights` is (weightings, samples) throughout. A metric that is undefined for a weighting is NaN.
 """
 
+from typing import Literal
+
 import numpy as np
 
 Z = 1.959964
@@ -26,16 +28,24 @@ def ranking_metrics(
 ) -> dict[str, np.ndarray]:
     """AUROC and average precision of one class against the rest."""
     order = np.argsort(-score, kind="stable")
-    ties = np.flatnonzero(np.diff(score[order], prepend=np.inf))
-    ranked = weights[:, order]
-    positives = np.add.reduceat(ranked * truth[order], ties, axis=1)
-    negatives = np.add.reduceat(ranked * ~truth[order], ties, axis=1)
-    hits, false_alarms = positives.cumsum(axis=1), negatives.cumsum(axis=1)
-    pairs = hits[:, -1] * false_alarms[:, -1]
-    precision = hits / np.maximum(hits + false_alarms, 1e-12)
+    positives, negatives = order[truth[order]], order[~truth[order]]
+
+    def above(rows: np.ndarray, *sides: Literal["left", "right"]) -> list[np.ndarray]:
+        """The weight of those that outrank each positive; on the right, with those that tie."""
+        sums = np.zeros((len(weights), len(rows) + 1))
+        np.cumsum(weights.take(rows, axis=1), axis=1, out=sums[:, 1:])
+        places = (np.searchsorted(-score[rows], -score[positives], side) for side in sides)
+        return [sums[:, -1], *(sums.take(own, axis=1) for own in places)]
+
+    def summed(values: np.ndarray) -> np.ndarray:
+        return np.einsum("ij,ij->i", own, values)
+
+    own, (all_hits, hits) = weights.take(positives, axis=1), above(positives, "right")
+    all_alarms, higher, false_alarms = above(negatives, "left", "right")
+    pairs, precision = all_hits * all_alarms, hits / np.maximum(hits + false_alarms, 1e-12)
     return {
-        "auroc": _ratio((negatives * (hits - positives / 2)).sum(axis=1), pairs),
-        "auprc": _ratio((positives * precision).sum(axis=1), hits[:, -1] * (pairs > 0)),
+        "auroc": _ratio(pairs - (summed(higher) + summed(false_alarms)) / 2, pairs),
+        "auprc": _ratio(summed(precision), all_hits * (pairs > 0)),
     }
 
 
