@@ -35,6 +35,7 @@ benchmark: install .peers/installed
 	$(BIN)/python benchmarks/slide_encoders.py
 	$(BIN)/python benchmarks/training.py
 	$(BIN)/python benchmarks/probes.py
+	$(BIN)/python benchmarks/viewer.py
 	$(BIN)/python benchmarks/simulations.py
 
 benchmark-gpu: install

@@ -1,5 +1,8 @@
 """Synthetic inputs with known answers, and OpenSlide as the oracle."""
 
+import io
+from contextlib import contextmanager
+
 import cv2
 import h5py
 import numpy as np
@@ -16,6 +19,7 @@ from coverslip.features.files import open_feature_files
 from coverslip.ledger import Ledger
 
 GLASS = 243
+GREY = {"mean_rgb": (0.5, 0.5, 0.5), "std_rgb": (0.5, 0.5, 0.5)}
 # Sixteen times fewer tiles than the default, for tests in which the pixels do not matter.
 COARSE = {"encoder": "resnet18", "mpp": 2.0}
 # One fit a fold in place of six, for tests in which tuning does not matter.
@@ -167,3 +171,27 @@ def graded_cohort(folder, widths=(("wide", 24),), patients=30, each=6, seed=0):
     return pd.DataFrame(
         {"patch": names, "patient": [f"p{p}" for p in patient], "grade": grade, "fold": patient % 3}
     )
+
+
+@contextmanager
+def open_viewer(browser, folder, **options):
+    """A page whose `shot` gives the map's pixels. It must not complain, nor ask another host."""
+    with coverslip.view(folder, **options) as viewer:
+        page, trouble = browser.new_page(viewport={"width": 1320, "height": 760}), []
+        page.on("pageerror", lambda error: trouble.append(str(error)))
+        page.on("console", lambda message: trouble.append(message.text))
+        page.on("request", lambda r: r.url.startswith(viewer.url) or trouble.append(r.url))
+
+        def shot():
+            settled = "Object.values(state.layers).every(layer => !layer?.isLoading?.())"
+            while not page.evaluate(settled):
+                page.wait_for_timeout(20)
+            picture = Image.open(io.BytesIO(page.locator("#map").screenshot()))
+            return np.asarray(picture.convert("RGB")).astype(int)
+
+        page.shot = shot
+        page.goto(viewer.url)
+        page.wait_for_selector(".slide img")
+        yield page
+        page.close()
+    assert not trouble

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from coverslip.learn.registry import register_model as register_model
     from coverslip.store.features import read_features as read_features
     from coverslip.stream.tiles import read_tiles as read_tiles
+    from coverslip.viewer.server import view as view
     from coverslip.workflows.check import check as check
     from coverslip.workflows.demo import demo as demo
     from coverslip.workflows.embed import embed as embed
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from coverslip.workflows.patches import patches as patches
     from coverslip.workflows.predict import predict as predict
     from coverslip.workflows.run import run as run
+    from coverslip.workflows.signatures import signatures as signatures
 
 __version__ = "0.3.0"
 
@@ -40,7 +42,9 @@ _HOMES = {
     "register_encoder": "encoders.custom",
     "register_model": "learn.registry",
     "run": "workflows.run",
+    "signatures": "workflows.signatures",
     "verify_encoder": "encoders.verify",
+    "view": "viewer.server",
 }
 __all__ = list(_HOMES)
 

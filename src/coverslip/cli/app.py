@@ -1,5 +1,6 @@
 """The commands. Each is a thin call of the Python function of the same name."""
 
+from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
@@ -8,12 +9,14 @@ import coverslip
 from coverslip.cli.console import messages
 from coverslip.cli.flags import takes
 from coverslip.cli.results import exit_by, show_check, show_encoders, show_run
+from coverslip.settings.analyses import SignatureSettings
 from coverslip.settings.commands import (
     DemoSettings,
     ExportSettings,
     PatchSettings,
     PredictSettings,
     VerifySettings,
+    ViewSettings,
 )
 from coverslip.settings.sources import EmbedSettings
 from coverslip.settings.study import CheckSettings, Study
@@ -60,7 +63,7 @@ def run(**options: Any) -> None:
 
 @app.command()
 def init(
-    study: Annotated[str, typer.Argument(help="grading or survival.")],
+    study: Annotated[str, typer.Argument(help="tls, grading or survival.")],
     out: Annotated[str, typer.Option(metavar="PATH", help="The file to write.")] = "study.toml",
 ) -> None:
     """Write a published study's settings, to edit and give to `run`."""
@@ -111,6 +114,27 @@ def predict(**options: Any) -> None:
 
 
 @app.command()
+@takes(SignatureSettings)
+def signatures(**options: Any) -> None:
+    """Score gene sets in RNA-seq, and group the patients into high and low."""
+    with messages():
+        result = coverslip.signatures(**options)
+    typer.echo(f"{result.summary}\nTable: {result.out / 'scores.csv'}\nReport: {result.report}")
+
+
+@app.command()
+@takes(ViewSettings)
+def view(**options: Any) -> None:
+    """Browse a run's slides and maps, in a viewer on this computer."""
+    with messages():
+        viewer = coverslip.view(**options)
+    with viewer, suppress(KeyboardInterrupt):
+        typer.echo(viewer.url)
+        typer.echo("Open that in a browser. Ctrl-C stops the viewer.", err=True)
+        viewer.wait()
+
+
+@app.command()
 @takes(CheckSettings)
 def check(**options: Any) -> None:
     """Show what would be used, what would be left out, and the cost ahead.
@@ -125,7 +149,7 @@ def check(**options: Any) -> None:
 @app.command()
 @takes(ExportSettings)
 def export(**options: Any) -> None:
-    """Write features for CLAM, TRIDENT, STAMP or AnnData."""
+    """Write features for CLAM, TRIDENT, STAMP or AnnData, or maps for QuPath or as TIFF."""
     with messages():
         result = coverslip.export(**options)
     typer.echo("\n".join(map(str, result.folders)))

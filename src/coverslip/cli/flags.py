@@ -11,14 +11,14 @@ from coverslip.settings.options import POSITIONAL, Options
 
 _METAVARS = {
     "PATH": "source table out store keep_regions exclude_regions stain_target weights sample "
-    "expected",
+    "expected matrix genes expression annotations slides",
     "COL": "target id patient split mpp_column time follow_up start event censored by site "
-    "covariate subgroup rater",
+    "covariate subgroup rater label",
     "N": "tile_px workers folds seed repeats size bag_size batch_size damp "
-    "inner_folds epochs patience hidden neighbours per_class",
+    "inner_folds epochs patience hidden neighbours per_class port",
     "X": "mpp slide_mpp min_focus max_whitespace rate decay holdout horizon auc_time memory_gb",
     "NAME": "encoder model device stain format region_class loss optimiser time_unit cohort "
-    "figure_format imbalance",
+    "figure_format imbalance sets method values group_on annotation_class",
     "EXPR": "where external",
 }
 

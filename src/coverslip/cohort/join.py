@@ -81,3 +81,12 @@ def join(left: Table, right: Table, patient_flag: str | None, ledger: Ledger) ->
     )
     name = f"{left.name} + {PurePath(right.name).name}"
     return Table(name, pd.DataFrame(columns).set_axis(rows), patient=key)
+
+
+def with_column(table: Table, name: str, by_patient: pd.Series, patient_flag: str | None) -> Table:
+    """Each row takes its patient's value."""
+    values = by_patient.rename(index=str.casefold)
+    readings = _patients(table, table.patient or patient_flag).values()
+    cells = max((ids.str.casefold().map(values) for ids in readings), key=pd.Series.count)
+    added = cells.fillna("").astype(str).rename(name)
+    return Table(table.name, pd.concat([table.cells, added], axis=1), table.patient)

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,10 +26,9 @@ def _by_slide(
     found: dict[str, list[Path]] = defaultdict(list)
     if path is None:
         return found
-    if not path.exists() or source.kind != "slides":
-        cause = (
-            "no such file or folder" if source.kind == "slides" else "regions apply to slides only"
-        )
+    fits = source.kind == "slides" or (source.kind, flag) == ("features", "--annotations")
+    if not path.exists() or not fits:
+        cause = "no such file or folder" if fits else "regions apply to slides only"
         raise CoverslipError(f"{path}: {cause}. Check {flag}.")
     if path.is_file() and len(source.samples) == 1:
         return {name: [path] for name in source.samples}
@@ -56,7 +56,7 @@ def _by_slide(
     return found
 
 
-def _require_classes(classes: tuple[str, ...], paths: list[Path]) -> None:
+def _require_classes(classes: Sequence[str], flag: str, paths: list[Path]) -> None:
     """A mistyped class would exclude nothing, in silence."""
     unseen, held = {name.casefold(): name for name in classes}, set()
     for path in paths:
@@ -67,7 +67,7 @@ def _require_classes(classes: tuple[str, ...], paths: list[Path]) -> None:
         unseen = {key: name for key, name in unseen.items() if key not in map(str.casefold, held)}
     for name in unseen.values():
         advice = suggest(name, sorted(held)) if held else "It needs a file of outlines."
-        raise CoverslipError(f"--region-class {name}: no outline has that class. {advice}")
+        raise CoverslipError(f"{flag} {name}: no outline has that class. {advice}")
 
 
 def find_regions(source: Source, settings: SourceSettings, ledger: Ledger) -> dict[str, Regions]:
@@ -75,9 +75,27 @@ def find_regions(source: Source, settings: SourceSettings, ledger: Ledger) -> di
     exclude = _by_slide(settings.exclude_regions, "--exclude-regions", source, ledger)
     classes = tuple(settings.region_class)
     _require_classes(
-        classes, [path for paths in (*keep.values(), *exclude.values()) for path in paths]
+        classes,
+        "--region-class",
+        [path for paths in (*keep.values(), *exclude.values()) for path in paths],
     )
     return {
         name: Regions(tuple(keep.get(name, ())), tuple(exclude.get(name, ())), classes)
         for name in source.samples
     }
+
+
+def find_annotations(
+    source: Source, path: Path, classes: Sequence[str], ledger: Ledger
+) -> dict[str, list[Path]]:
+    """A file that cannot be read costs only its own slide's comparison."""
+    found = dict(_by_slide(path, "--annotations", source, ledger))
+    _require_classes(classes, "--annotation-class", [p for paths in found.values() for p in paths])
+    for sample, paths in list(found.items()):
+        try:
+            for own in paths:
+                read_outlines(own)
+        except FileError as error:
+            ledger.rule(f"Not compared with its outlines: {error}")
+            del found[sample]
+    return found

@@ -1,9 +1,12 @@
 """From a CSV, TSV or Excel file to rows of text."""
 
 import csv
+import gzip
 import io
+import zlib
 from collections import Counter
 from datetime import datetime, time
+from itertools import islice
 from pathlib import Path
 
 import charset_normalizer
@@ -40,32 +43,47 @@ def _cells(sheet: CalamineSheet) -> Rows:
     return rows
 
 
-def read_sheets(path: Path) -> dict[str, Rows]:
-    """Each sheet by its name. A text file is one sheet, with no name."""
+def _read_bytes(path: Path) -> bytes:
     if path.is_dir():
         raise CoverslipError(f"{path}: is a folder, not a table. Give SOURCE first, then TABLE.")
     try:
-        if path.stat().st_size > MAX_TABLE_BYTES:
-            raise CoverslipError(
-                f"{path}: larger than the limit of 512 MiB for a table. Drop some columns."
-            )
-        if path.suffix.lower() in WORKBOOK_SUFFIXES:
-            with CalamineWorkbook.from_path(path) as book:
-                merges = path.suffix.lower() != ".ods"
-                return {
-                    name: _cells(book.get_sheet_by_name(name, load_merged_cells=merges))
-                    for name in book.sheet_names
-                }
-        if path.suffix.lower() in (".zip", ".gz"):
-            raise CoverslipError(f"{path}: is an archive. Unpack the table first.")
-        readings = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=1)
-        # Its ranking can prefer a garbled reading of valid UTF-8.
-        text = min(readings, key=lambda own: own.encoding != "utf_8", default=None)
-        if text is None:
-            raise CoverslipError(f"{path}: not a text or Excel table. Save it as CSV (UTF-8).")
-        return {"": _split(str(text))}
-    except OSError as error:
-        raise CoverslipError(f"{path}: cannot be read ({error.strerror or error}).") from None
+        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+            too_large = path.stat().st_size > MAX_TABLE_BYTES
+            content = b"" if too_large else file.read(MAX_TABLE_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise CoverslipError(f"{path}: cannot be read ({cause}).") from None
+    if too_large or len(content) > MAX_TABLE_BYTES:
+        raise CoverslipError(
+            f"{path}: larger than the limit of 512 MiB for a table. Drop some columns."
+        )
+    return content
+
+
+def read_text(path: Path) -> str:
+    if path.suffix.lower() == ".zip":
+        raise CoverslipError(f"{path}: is an archive. Unpack the table first.")
+    readings = charset_normalizer.from_bytes(
+        _read_bytes(path), cp_isolation=_ENCODINGS, threshold=1
+    )
+    # Its ranking can prefer a garbled reading of valid UTF-8.
+    text = min(readings, key=lambda own: own.encoding != "utf_8", default=None)
+    if text is None:
+        raise CoverslipError(f"{path}: not a text or Excel table. Save it as CSV (UTF-8).")
+    return str(text)
+
+
+def read_sheets(path: Path) -> dict[str, Rows]:
+    """Each sheet by its name. A text file is one sheet, with no name."""
+    try:
+        if path.suffix.lower() not in WORKBOOK_SUFFIXES:
+            return {"": _split(read_text(path))}
+        with CalamineWorkbook.from_filelike(io.BytesIO(_read_bytes(path))) as book:
+            merges = path.suffix.lower() != ".ods"
+            return {
+                name: _cells(book.get_sheet_by_name(name, load_merged_cells=merges))
+                for name in book.sheet_names
+            }
     except (CalamineError, csv.Error) as error:
         raise CoverslipError(f"{path}: not a readable table ({error}). Save it again.") from None
 
@@ -75,9 +93,12 @@ def _split(text: str) -> Rows:
         lines = io.StringIO(part, newline="")
         return list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
 
+    # Whole lines, as an expression matrix can have very long ones.
+    start = "".join(islice(io.StringIO(text[:5_000_000], newline=""), 100))
+
     def regularity(separator: str) -> tuple[int, int]:
         # The true separator gives the most rows of one width; a decimal comma misses the header.
-        widths = Counter(len(row) for row in rows(text[:100_000], separator) if len(row) > 1)
+        widths = Counter(len(row) for row in rows(start, separator) if len(row) > 1)
         return max(((number, width) for width, number in widths.items()), default=(0, 0))
 
     return rows(text, max("\t;,|", key=regularity))

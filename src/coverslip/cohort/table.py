@@ -86,7 +86,7 @@ def numbers(cells: pd.Series, table_name: str) -> pd.Series:
     return values.reindex(cells.index)
 
 
-def _clean(cell: str) -> str:
+def clean_cell(cell: str) -> str:
     return unguarded(unicodedata.normalize("NFC", cell).strip().strip("\ufeff\u200b"))
 
 
@@ -102,7 +102,7 @@ def _named_header(rows: Rows, wanted: set[str]) -> int | None:
     return best if best is not None and score(best)[0] else None
 
 
-def _widest_header(rows: Rows) -> int:
+def widest_header(rows: Rows) -> int:
     """The first row that is nearly full, which passes over titles and comments."""
     top = rows[:_HEADER_WITHIN_ROWS]
     comments = sum(bool(row) and row[0].startswith("#") for row in top) > 1
@@ -114,7 +114,7 @@ def read_table(path: Path, wanted: Iterable[str] = ()) -> Table:
     """Read a file. `wanted` are columns that the user named, which find the header and sheet."""
     names = set(map(loosely, wanted)) - {""}
     sheets = {
-        sheet: [[_clean(cell) for cell in row] for row in rows]
+        sheet: [[clean_cell(cell) for cell in row] for row in rows]
         for sheet, rows in read_sheets(path).items()
     }
     sheets = {sheet: rows for sheet, rows in sheets.items() if any(map(any, rows))}
@@ -123,7 +123,7 @@ def read_table(path: Path, wanted: Iterable[str] = ()) -> Table:
     named = {sheet: _named_header(rows, names) for sheet, rows in sheets.items()}
     sheet = next((sheet for sheet in named if named[sheet] is not None), next(iter(sheets)))
     rows, start = sheets[sheet], named[sheet]
-    start = _widest_header(rows) if start is None else start
+    start = widest_header(rows) if start is None else start
     name = f"{path} (sheet {sheet!r})" if len(sheets) > 1 else str(path)
 
     header, body = rows[start], {}
@@ -143,6 +143,6 @@ def read_table(path: Path, wanted: Iterable[str] = ()) -> Table:
 
 def table_from_frame(frame: pd.DataFrame, name: str) -> Table:
     frame = frame.reset_index(drop=not any(frame.index.names))
-    cells = frame.astype(object).map(lambda value: _clean(cell_text(value))).astype(str)
-    cells.columns = [_clean(str(column)) for column in frame.columns]
+    cells = frame.astype(object).map(lambda value: clean_cell(cell_text(value))).astype(str)
+    cells.columns = [clean_cell(str(column)) for column in frame.columns]
     return Table(name, cells.set_axis(range(2, len(frame) + 2)))

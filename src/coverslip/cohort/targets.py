@@ -124,13 +124,12 @@ def make_units(links: pd.DataFrame, level: str, ledger: Ledger) -> pd.DataFrame:
     return pd.DataFrame({"sample": names, "patient": names, "files": list(pools.values())}, names)
 
 
-def _positive_class(target: Target, asked: str | None) -> str | None:
-    by_word = {name.casefold(): name for name in target.classes}
-    if len(by_word) != 2:
-        return None
+def plainly_positive(classes: Sequence[str], asked: str | None) -> str | None:
+    """Of two classes, the one that was asked for, or that says yes."""
+    by_word = {name.casefold(): name for name in classes}
     if asked is not None and (name := by_word.get(whole_number(asked).casefold())):
         return name
-    words = {name: re.findall(r"[^\W_]+|\+$", name.casefold()) or [""] for name in target.classes}
+    words = {name: re.findall(r"[^\W_]+|\+$", name.casefold()) or [""] for name in classes}
     # As in "yes", "ER positive" and "HER2+", or the other class of "non-responder".
     affirmed = [name for name, own in words.items() if own[0] not in _NEGATIONS]
     plain = (
@@ -138,8 +137,14 @@ def _positive_class(target: Target, asked: str | None) -> str | None:
         if len(affirmed) == 1
         else [n for n in affirmed if n.casefold() == "1" or words[n][-1] in _PLAINLY_POSITIVE]
     )
-    if len(plain) == 1:
-        return plain[0]
+    return plain[0] if len(plain) == 1 else None
+
+
+def _positive_class(target: Target, asked: str | None) -> str | None:
+    if len(target.classes) != 2:
+        return None
+    if plain := plainly_positive(target.classes, asked):
+        return plain
     return (
         target.classes[1]
         if target.kind == "grades"

@@ -14,6 +14,12 @@ def tcga_patient(sample: str) -> str | None:
     return barcode[1].upper() if barcode else None
 
 
+def sample_type(sample: str) -> int | None:
+    """1 is a primary tumour, 2 a recurrence, 6 a metastasis; from 10 on it is no tumour."""
+    barcode = _barcode(sample)
+    return int(barcode[2]) if barcode and barcode[2] else None
+
+
 def unfit_for_pooling(samples: list[str]) -> dict[str, str]:
     """Those of one patient's slides that must stay out of the pool, each with the reason."""
     barcodes = {sample: barcode for sample in samples if (barcode := _barcode(sample))}

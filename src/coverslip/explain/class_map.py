@@ -5,8 +5,7 @@ import pandas as pd
 import shapely
 import torch
 
-from coverslip.features.feature_set import FeatureSet
-from coverslip.learn.bags import Bags
+from coverslip.learn.bags import Tiles
 from coverslip.learn.predictor import Predictor, decide
 from coverslip.slides.geojson import to_geojson
 from coverslip.slides.labelled_tiles import tile_boxes
@@ -15,16 +14,15 @@ from coverslip.store.features import Features
 
 def call_tiles(predictor: Predictor, stored: Features, device: torch.device) -> pd.DataFrame:
     """x, y, predicted, and each class's probability."""
-    card, vectors = predictor.card, {str(row): own for row, own in enumerate(stored.features)}
-    bags = Bags(FeatureSet(card.recipe, vectors=vectors), [(name,) for name in vectors])
-    chances, called = decide(predictor.predict(bags, device).scores, card.priors)
+    card = predictor.card
+    chances, called = decide(predictor.predict(Tiles(stored.features), device).scores, card.priors)
     tiles = pd.DataFrame(stored.coords, columns=["x", "y"])
     tiles["predicted"] = np.array(card.classes)[called]
     return tiles.join(pd.DataFrame(chances.round(5), columns=card.classes).add_prefix("prob_"))
 
 
 def class_outlines(
-    tiles: pd.DataFrame, span0_px: float, colours: dict[str, list[int]], origin: tuple[int, ...]
+    tiles: pd.DataFrame, span0_px: float, colours: dict[str, list[int]], origin: tuple[float, ...]
 ) -> str:
     boxes = tile_boxes(tiles[["x", "y"]].to_numpy(), span0_px)
     names = [name for name in colours if (tiles["predicted"] == name).any()]

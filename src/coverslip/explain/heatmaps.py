@@ -1,17 +1,25 @@
-"""Attention maps, drawn from the stored features' coordinates on one scale for all slides."""
+"""Maps of attention and evidence, drawn from the stored features' coordinates."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
-import cv2
-import numpy as np
 import pandas as pd
+import shapely
 
+from coverslip.cohort.sources import Source
+from coverslip.explain.atlas import Atlas, Case, MapSet, SlideEntry, portable
+from coverslip.explain.cases import described
+from coverslip.explain.layers import Layer
+from coverslip.explain.outlines import Outlines, against_outlines, overall
 from coverslip.features.feature_set import FeatureSet
-from coverslip.learn.validation import Validation
+from coverslip.learn.evidence import TileScores, evidence_columns
+from coverslip.learn.predictor import Card
+from coverslip.slides.painting import draw_map
 from coverslip.slides.preview import Preview, read_preview, to_jpeg
+from coverslip.store.features import Features
 from coverslip.store.folder import OutputFolder
+from coverslip.threads import available_cores, ordered_map
 
 # Other tools' coordinates keep their own meaning, which the column names state.
 _COORDINATES = {
@@ -22,57 +30,98 @@ _COORDINATES = {
 
 
 @dataclass(frozen=True)
-class AttentionScale:
-    """Logarithmic, from an average tile's attention up to `top` times that."""
+class Drawn:
+    maps: MapSet
+    rows: pd.DataFrame
+    """The predictions, described."""
+    agreement: pd.DataFrame
+    """With the outlines: a row for each slide and layer, and for all slides."""
 
-    top: float
-
-    @classmethod
-    def of(cls, attention: Iterable[np.ndarray]) -> "AttentionScale":
-        return cls(max(float(np.quantile([shares.max() for shares in attention], 0.9)), 2.0))
-
-    def colours(self, attention: np.ndarray) -> np.ndarray:
-        """(tiles, 4) RGBA. Cold tiles are the clearer, so that the tissue shows through."""
-        heat = np.log(np.maximum(attention, 1)) / np.log(self.top)
-        levels = np.rint(255 * heat.clip(0, 1)).astype(np.uint8)[:, None]
-        rgb = cv2.applyColorMap(levels, cv2.COLORMAP_VIRIDIS)[:, 0, ::-1]
-        return np.hstack([rgb, 100 + levels // 3])
+    def picture(self, out: OutputFolder, sample: str, layer: Layer) -> Path:
+        return out.path / _picture_name(self.maps.folder, sample, layer)
 
 
-def draw_map(
-    preview: Preview, coords: np.ndarray, span0_px: float, colours: np.ndarray
-) -> np.ndarray:
-    """Lay one colour on each tile, over the slide in grey."""
-    grey = np.repeat(cv2.cvtColor(preview.rgb, cv2.COLOR_RGB2GRAY)[..., None], 3, axis=2)
-    scale = np.divide(grey.shape[1::-1], preview.box0_px[2:])
-    starts, ends = (
-        np.rint((corner - preview.box0_px[:2]) * scale).astype(int).clip(0).tolist()
-        for corner in (coords, coords + span0_px)
-    )
-    painted = np.zeros((*grey.shape[:2], 4), np.uint8)
-    for (left, top), (right, bottom), colour in zip(starts, ends, colours, strict=True):
-        painted[top:bottom, left:right] = colour
-    alpha = painted[..., 3].astype(np.float32) / 255
-    return cv2.blendLinear(painted[..., :3].copy(), grey, alpha, 1 - alpha)
+def _picture_name(folder: str, sample: str, layer: Layer) -> str:
+    return f"{folder}/{sample}{'.evidence' * (layer.kind == 'evidence')}.jpg"
 
 
-def write_heatmaps(
-    validation: Validation, features: FeatureSet, out: OutputFolder
-) -> dict[str, Path]:
-    """Write each file's tile scores and map. Return the maps by sample."""
-    maps = {}
-    scale = AttentionScale.of(validation.attention.values())
-    for sample, attention in validation.attention.items():
-        stored = features.read(features.files[sample]) if sample in features.files else None
-        if stored is None or stored.coords is None:
-            continue
-        name = f"heatmaps/{validation.final.card.folder}/{sample}"
-        columns = _COORDINATES[stored.attrs.get("coords_are", "corner_px")]
-        out.write(
-            f"{name}.csv", pd.DataFrame(stored.coords, columns=columns).assign(attention=attention)
+@dataclass
+class Mapmaker:
+    """Writes the maps of any number of models, and keeps the atlas of them."""
+
+    source: Source
+    out: OutputFolder
+    outlines: Outlines | None = None
+    atlas: Atlas = field(default_factory=Atlas)
+
+    def enter(self, sample: str, stored: Features, file: Path, preview: Preview) -> SlideEntry:
+        if sample not in self.atlas.slides:
+            attrs, slide = stored.attrs, self.source.samples[sample].path
+            origin = attrs.get("origin_px", preview.box0_px[:2].tolist())
+            self.atlas.slides[sample] = SlideEntry(
+                size_px=attrs["slide_size_px"],
+                origin_px=origin,
+                mpp=attrs["slide_mpp"],
+                icc=attrs["recipe"]["icc"],
+                preview=portable(file, self.out),
+                path=portable(slide, self.out) if self.source.kind == "slides" else None,
+                outlines=self.outlines.save(sample, origin, self.out) if self.outlines else None,
+            )
+        return self.atlas.slides[sample]
+
+    def outlined(self, sample: str) -> shapely.Geometry | None:
+        return self.outlines and self.outlines.area(sample, self.atlas.slides[sample].origin_px)
+
+    def draw(
+        self,
+        card: Card,
+        tiles: TileScores,
+        predictions: pd.DataFrame,
+        files: Mapping[str, tuple[str, ...]],
+        features: FeatureSet,
+    ) -> Drawn:
+        """`files` are those of each predicted sample."""
+        meanings, rows = evidence_columns(card), described(predictions, card)
+        columns = next(iter(tiles.values())).columns
+        layers = [Layer.of(name, meanings.get(name, ""), tiles.values()) for name in columns]
+        title = (
+            f"{card.target}{f' in {card.cohort}' * bool(card.by)}: {card.model} on {card.encoder}"
         )
-        if preview := read_preview(features.files[sample]):
-            span = stored.attrs["tile_px_level0"]
-            picture = draw_map(preview, stored.coords, span, scale.colours(attention))
-            maps[sample] = out.write(f"{name}.jpg", to_jpeg(picture))
-    return maps
+        maps = MapSet(f"heatmaps/{card.folder}", title, card.encoder, card.model, layers, {})
+
+        def draw_one(job: tuple[str, dict]) -> list[dict]:
+            sample, row = job
+            stored, table = features.read(features.files[sample]), tiles[sample]
+            if stored.coords is None:
+                return []
+            names = _COORDINATES[stored.attrs.get("coords_are", "corner_px")]
+            places = pd.DataFrame(stored.coords, columns=names)
+            self.out.write(f"{maps.folder}/{sample}.csv", places.join(table))
+            if not (preview := read_preview(features.files[sample])):
+                return []
+            self.enter(sample, stored, features.files[sample], preview)
+            # With several classes, a picture shows the one that was called.
+            own = next(
+                place
+                for place, layer in enumerate(layers)
+                if layer.column in ("evidence", f"evidence_{row.get('predicted')}")
+            )
+            words = (row[name] for name in ("truth", "call", "wrong", "error"))
+            maps.cases[sample] = Case(stored.span0_px, *words, layer=own)  # type: ignore[misc]
+            for layer in maps.shown(sample):
+                colours = layer.colours(table[layer.column].to_numpy())
+                picture = draw_map(preview, stored.coords, stored.span0_px, colours)
+                self.out.write(_picture_name(maps.folder, sample, layer), to_jpeg(picture))
+            if (area := self.outlined(sample)) is None:
+                return []
+            # Outlines mark what the slide is labelled with, whatever was called.
+            labelled = f"evidence_{row.get('label')}"
+            judged = table.rename(columns={labelled: "evidence"}).filter(["attention", "evidence"])
+            found = against_outlines(judged, stored.coords, stored.span0_px, area)
+            return [{"sample": sample, "patient": row["patient"]} | own for own in found]
+
+        jobs = [(file, row) for row in rows.to_dict("records") for file in files[row["sample"]]]
+        compared = [row for own in ordered_map(draw_one, jobs, available_cores()) for row in own]
+        if maps.cases:
+            self.atlas.maps.append(maps)
+        return Drawn(maps, rows, overall(compared))

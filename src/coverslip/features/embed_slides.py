@@ -196,6 +196,7 @@ class _Pass:
                     tile_px=grid.tile_px,
                     mpp=side_um / grid.tile_px,
                     tile_px_level0=round(grid.span0_px),
+                    origin_px=plan.cutter.slide.bounds[:2],
                     slide_mpp=plan.job.mpp,
                     slide_size_px=(base.width, base.height),
                     precision=job.precision(shelf.recipe),

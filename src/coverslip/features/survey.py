@@ -19,7 +19,6 @@ from coverslip.slides.formats import Scale, open_slide, resolve_scale
 from coverslip.slides.grid import Tiling, tile_geometry
 from coverslip.slides.preview import Preview
 from coverslip.slides.regions import Regions
-from coverslip.slides.slide import Box
 from coverslip.store.keys import fingerprint
 from coverslip.stream.plan import Reading, SlideJob
 from coverslip.threads import available_cores, ordered_map
@@ -35,7 +34,6 @@ class SlideFacts:
     magnification: float | None
     has_profile: bool
     regions: Regions
-    bounds: Box
 
     @property
     def area_um2(self) -> float:
@@ -119,7 +117,6 @@ def survey(
                 magnification=slide.magnification,
                 has_profile=bool(slide.icc_profile),
                 regions=own,
-                bounds=slide.bounds,
             )
             return slide.fingerprint()
 

@@ -53,3 +53,23 @@ class Bags:
             return np.average(vectors, axis=0, weights=sizes)
 
         return np.array([mean(files) for files in self.files], np.float32)
+
+
+class Tiles(Bags):
+    """Each row of a matrix as a bag of one."""
+
+    def __init__(self, vectors: np.ndarray) -> None:
+        super().__init__(FeatureSet({}), [])
+        self.vectors = vectors
+
+    def __len__(self) -> int:
+        return len(self.vectors)
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        return self.vectors[index, None]
+
+    def sizes(self, index: int) -> list[int]:
+        return [1]
+
+    def means(self) -> np.ndarray:
+        return self.vectors.astype(np.float32)

@@ -51,6 +51,8 @@ class Output:
     """(bags, classes) logits, as training weighed the classes, or (bags, 1): a number or a risk."""
     attention: list[np.ndarray] | None = None
     """For each bag, each tile's share of the attention, times the number of tiles."""
+    votes: list[np.ndarray] | None = None
+    """For each bag, (tiles, scores): each tile's own scores, times that attention."""
 
 
 class Model(Protocol):

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from coverslip.learn.objectives import Objective
 from coverslip.learn.scaling import Scaling
 
+_VOTES_AT_ONCE = 8192
+
 
 @dataclass
 class Packed:
@@ -96,6 +98,13 @@ class BagNetwork(nn.Module):
     def forward(self, batch: Packed) -> tuple[Tensor, Tensor | None]:
         """(bags, outputs), and each tile's share of its bag's attention, if there is any."""
         raise NotImplementedError
+
+    def votes(self, batch: Packed) -> Tensor:
+        """(all tiles, outputs): what a bag would get if all of its attention went to that tile."""
+        parts = batch.tiles.split(_VOTES_AT_ONCE)
+        return torch.cat(
+            [self(Packed(own, [1] * len(own), None, batch.scaling))[0] for own in parts]
+        )
 
     def loss(self, batch: Packed, objective: Objective, rows: Tensor) -> Tensor:
         return objective.loss(self(batch)[0], rows)

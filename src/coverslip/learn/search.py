@@ -14,6 +14,7 @@ from coverslip.learn.bags import Bags
 from coverslip.learn.imbalance import REMEDIES
 from coverslip.learn.model import Fitted, Output, Tensors, Training
 from coverslip.learn.objectives import OBJECTIVES, Objective
+from coverslip.learn.packed import BagNetwork
 from coverslip.learn.packers import MeanPacker, Packer
 from coverslip.learn.scaling import Scaling, learn_scalings
 from coverslip.learn.splits import inner_folds
@@ -157,12 +158,12 @@ class Network:
         ]
         return Fitted(tensors, unseen, trials, loss)
 
-    def _members(self, tensors: Tensors, device: torch.device) -> list[torch.nn.Module]:
+    def _members(self, tensors: Tensors, device: torch.device) -> list[BagNetwork]:
         state = {
             k.removeprefix("network."): v for k, v in tensors.items() if k.startswith("network.")
         }
         size = int(tensors["size"].item()) if "size" in tensors else _FIRST_FORMAT_SIZE
-        members: list[torch.nn.Module] = []
+        members: list[BagNetwork] = []
         for number in range(tensors["members"].item()) if "members" in tensors else [...]:
             with GLOBAL_SEED, torch.random.fork_rng([]):
                 network = self.build(len(tensors["centre"]), int(tensors["classes"].item()), size)
@@ -176,14 +177,26 @@ class Network:
         return members
 
     @torch.no_grad()
-    def predict(self, tensors: Tensors, loss: str, bags: Bags, device: torch.device) -> Output:
-        members, scores, attention = self._members(tensors, device), [], []
+    def predict(
+        self, tensors: Tensors, loss: str, bags: Bags, device: torch.device, voting: bool = False
+    ) -> Output:
+        def scored(outputs: torch.Tensor) -> torch.Tensor:
+            factor = float(tensors["sharpness"].item()) if "sharpness" in tensors else 1.0
+            return OBJECTIVES[loss].scores(outputs.cpu(), tensors).double() * factor
+
+        def by_bag(each: list[torch.Tensor], sizes: list[int]) -> list[np.ndarray]:
+            return [own.numpy() for own in torch.stack(each).mean(dim=0).float().split(sizes)]
+
+        members, scores, attention, votes = self._members(tensors, device), [], [], []
         pack = self._packer(bags, Scaling(tensors, device), np.random.default_rng(0))
         for batch in pack.in_batches(np.arange(len(bags))):
             outputs, shares = zip(*(member(batch) for member in members), strict=True)
-            each = [OBJECTIVES[loss].scores(own.cpu(), tensors).double() for own in outputs]
-            scores.append(torch.stack(each).mean(dim=0).numpy())
+            scores.append(torch.stack(list(map(scored, outputs))).mean(dim=0).numpy())
+            weights = [torch.ones(1)] * len(members)
             if shares[0] is not None:
-                per_bag = torch.stack(shares).mean(dim=0).cpu().split(batch.sizes)
-                attention += [share.numpy() * len(share) for share in per_bag]
-        return Output(np.concatenate(scores) * tensors.get("sharpness", 1), attention or None)
+                weights = [(own * batch.counts[batch.bag]).cpu() for own in shares]
+                attention += by_bag(weights, batch.sizes)
+            if voting:
+                each = zip(members, weights, strict=True)
+                votes += by_bag([scored(m.votes(batch)) * w[:, None] for m, w in each], batch.sizes)
+        return Output(np.concatenate(scores), attention or None, votes or None)

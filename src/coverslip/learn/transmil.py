@@ -81,13 +81,14 @@ class _Nystrom(nn.Module):
         mixed = mixed.flatten(0, 2).index_select(0, self._rows(tokens)).view(tokens.tiles.shape)
         return tokens.tiles + tokens.dropout(self.out(mixed), 0.1)
 
-    def class_token(self, tokens: Packed) -> tuple[Tensor, Tensor]:
-        """Only each bag's first token, and its attention to all."""
+    def class_token(self, tokens: Packed, voting: bool = False) -> tuple[Tensor, Tensor]:
+        """Only each bag's first token, and its attention. `voting`: as if it saw each alone."""
         q, k_marks, inverse, to_tiles, v = self._parts(tokens)
         attention = (q[:, :, :1] @ k_marks.mT).softmax(dim=3) @ inverse @ to_tiles
         taps = self.taps[:, None, _TAPS // 2 :][..., : v.shape[2]]
-        mixed = (attention @ v + taps @ v[:, :, : taps.shape[2]]).flatten(1)
-        token = tokens.tiles[tokens.starts] + tokens.dropout(self.out(mixed), 0.1)
+        mixed = (v if voting else attention @ v) + taps @ v[:, :, : taps.shape[2]]
+        update = self.out(mixed.transpose(1, 2).flatten(2))
+        token = tokens.tiles[tokens.starts, None] + tokens.dropout(update, 0.1)
         return token, attention.detach().mean(dim=(1, 2))
 
 
@@ -114,7 +115,10 @@ class TransMil(BagNetwork):
         added = added.permute(0, 2, 3, 1).flatten(0, 2).index_select(0, cells)
         return tokens.tiles.index_add(0, rows, added)
 
-    def forward(self, batch: Packed) -> tuple[Tensor, Tensor]:
+    def votes(self, batch: Packed) -> Tensor:
+        return self(batch, voting=True)[0]
+
+    def forward(self, batch: Packed, voting: bool = False) -> tuple[Tensor, Tensor]:
         groups: list[list[int]] = []
         for bag in sorted(range(len(batch.sizes)), key=lambda bag: -batch.sizes[bag]):
             if not groups or _ALIKE * max(batch.sizes[bag], 16) < batch.sizes[groups[-1][0]]:
@@ -126,14 +130,14 @@ class TransMil(BagNetwork):
         for bags in groups:
             sizes = [batch.sizes[bag] for bag in bags]
             own, shares = self._alike(
-                Packed(torch.cat([tiles[b] for b in bags]), sizes, batch.noise)
+                Packed(torch.cat([tiles[b] for b in bags]), sizes, batch.noise), voting
             )
-            outputs |= dict(zip(bags, own, strict=True))
+            outputs |= dict(zip(bags, own.split(sizes if voting else 1), strict=True))
             weights |= dict(zip(bags, shares.split(sizes), strict=True))
         order = range(len(tiles))
-        return torch.stack([outputs[b] for b in order]), torch.cat([weights[b] for b in order])
+        return torch.cat([outputs[b] for b in order]), torch.cat([weights[b] for b in order])
 
-    def _alike(self, batch: Packed) -> tuple[Tensor, Tensor]:
+    def _alike(self, batch: Packed, voting: bool) -> tuple[Tensor, Tensor]:
         sides = [math.isqrt(size - 1) + 1 for size in batch.sizes]
         sizes = [1 + side**2 for side in sides]
         # The class token, the tiles, then the first tiles again to fill the square.
@@ -143,7 +147,9 @@ class TransMil(BagNetwork):
         hidden = torch.cat([batch.tiles, self.token])
         tokens = Packed(hidden.index_select(0, source), sizes, batch.noise)
         tokens = tokens.holding(self.first(tokens))
-        token, attention = self.second.class_token(tokens.holding(self._positioned(tokens, sides)))
+        tokens = tokens.holding(self._positioned(tokens, sides))
+        token, attention = self.second.class_token(tokens, voting)
+        token = token[batch.bag, batch.place + 1] if voting else token[:, 0]
         # The approximation can dip below zero.
         weights = attention[batch.bag, batch.place + 1].clamp(min=1e-12)
         return self.classify(self.norm(token)), weights / batch.sum(weights)[batch.bag]

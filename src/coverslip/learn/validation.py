@@ -12,6 +12,7 @@ import pandas as pd
 from coverslip.cohort.targets import Target
 from coverslip.features.feature_set import FeatureSet
 from coverslip.learn.bags import Bags
+from coverslip.learn.evidence import TileScores, predict_with_tiles
 from coverslip.learn.familiarity import learn_familiarity
 from coverslip.learn.imbalance import REMEDIES, WEIGHTS, priors_of
 from coverslip.learn.model import Fitted, Output, Tensors, Training
@@ -34,6 +35,7 @@ class Applied:
     predictor: Predictor
     output: Output
     fitted: Fitted | None = None
+    tiles: TileScores = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,6 @@ class Validation:
     """By split, in the order of the scores' own rows."""
     scores: dict[str, Scores]
     """By split: cv, and test where there is a test set."""
-    attention: dict[str, np.ndarray] = field(default_factory=dict)
-    """For each file's tiles, from the first model that held its patient out."""
     trials: list[dict] = field(default_factory=list)
 
     @property
@@ -56,6 +56,11 @@ class Validation:
     def predictions(self) -> pd.DataFrame:
         rows = pd.concat(self.rows.values())
         return rows.sort_values(["split", "repeat", "sample"], ignore_index=True)
+
+    @cached_property
+    def tiles(self) -> TileScores:
+        """From the first model that held each patient out."""
+        return {file: own for one in self.applied for file, own in one.tiles.items()}
 
     def chances_of_event(self, split: str) -> np.ndarray:
         follow = self.scores[split].held_out.follow
@@ -80,16 +85,6 @@ def appraise(
     predicted = [(one.round, one.output.scores, one.predictor.card.priors) for one in applied]
     by_split = {split: pd.concat(own, ignore_index=True) for split, own in tables.items()}
     return Validation(final, applied, by_split, score_rounds(target, predicted, seed, by_size))
-
-
-def _attention(applied: list[Applied], bags: Bags) -> dict[str, np.ndarray]:
-    attention: dict[str, np.ndarray] = {}
-    for one in filter(lambda one: one.round.repeat == 0, applied):
-        held = bags.where(one.round.held)
-        for index, shares in enumerate(one.output.attention or ()):
-            parts = np.split(shares, np.cumsum(held.sizes(index))[:-1])
-            attention.update(zip(held.files[index], parts, strict=True))
-    return attention
 
 
 @dataclass(frozen=True)
@@ -136,11 +131,15 @@ class _Task:
     def apply(self, one: Round, predictor: Predictor, fitted: Fitted) -> Applied:
         if not one.held.any():
             return Applied(one, predictor, Output(np.empty(0)), fitted)
-        output = predictor.predict(self.bags.where(one.held), self.workshop.device)
+        held, device = self.bags.where(one.held), self.workshop.device
+        if one.repeat == 0:
+            output, tiles = predict_with_tiles(predictor, held, device)
+        else:
+            output, tiles = Output(predictor.predict(held, device).scores), {}
         if one.fold is not None:  # a fold's weights are of no more use, and may be large
             kept = {k: v for k, v in predictor.tensors.items() if k.startswith("risk.")}
             predictor = replace(predictor, tensors=kept)
-        return Applied(one, predictor, output, fitted)
+        return Applied(one, predictor, output, fitted, tiles)
 
     def conclude(self, done: list[Applied], familiarity: Tensors) -> Validation:
         final = replace(done[-1].predictor, tensors=done[-1].predictor.tensors | familiarity)
@@ -151,7 +150,7 @@ class _Task:
             for trial in (one.fitted.trials if one.fitted else ())
         ]
         found = appraise(self.target, final, applied, self.study.seed, self.splits.by_site)
-        return replace(found, attention=_attention(applied, self.bags), trials=trials)
+        return replace(found, trials=trials)
 
 
 def validate(

@@ -9,6 +9,7 @@ import pandas as pd
 from coverslip.cohort.targets import Target
 from coverslip.errors import count, some
 from coverslip.explain.examples import Example
+from coverslip.explain.heatmaps import Drawn
 from coverslip.explain.patches import Error
 from coverslip.learn.claims import SUBGROUP_COLUMNS, ClinicalCheck, SiteCheck
 from coverslip.learn.raters import RaterCheck
@@ -65,8 +66,10 @@ class Findings:
     site: SiteCheck | None = None
     clinical: ClinicalCheck | None = None
     subgroups: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=SUBGROUP_COLUMNS))
-    explained: Validation | None = None
-    """The pair whose attention the examples show."""
+    maps: dict[str, Drawn] = field(default_factory=dict)
+    """By the pair's name."""
+    explained: str | None = None
+    """The pair that the examples show."""
     examples: list[Example] = field(default_factory=list)
     raters: RaterCheck | None = None
     embedding: pd.DataFrame | None = None

@@ -173,6 +173,11 @@ def _statistics(findings: list[Findings], study: Study) -> Iterable[str]:
             "The best "
             "was chosen by cross-validation, so its cross-validated figure is optimistic."
         )
+    if study.expression:
+        yield (
+            f"RNA groups came from {'GSVA' if study.method == 'gsva' else 'ssGSEA'} scores by "
+            "k-means within each cohort, before the split and without the slides."
+        )
     if study.merge:
         yield f"Classes were merged beforehand ({'; '.join(study.merge)})."
     if study.rater:

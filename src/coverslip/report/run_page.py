@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from coverslip.encoders.catalogue import CATALOGUE
-from coverslip.explain.heatmaps import AttentionScale
+from coverslip.explain.outlines import ALL_SLIDES
 from coverslip.features.recipe import Recipe
 from coverslip.ledger import Ledger
 from coverslip.report import figures, tables
@@ -16,6 +16,7 @@ from coverslip.report.gallery import COLOURS, Gallery
 from coverslip.report.masks import MaskCard
 from coverslip.report.pages import render
 from coverslip.report.ranking import draw_embedding, ranking_section
+from coverslip.report.side_by_side import side_by_side
 from coverslip.report.survival_figures import draw_risk, draw_survival
 from coverslip.stats.truth import CHANCE, MAIN_METRIC
 from coverslip.store.folder import OutputFolder, file_name
@@ -77,12 +78,18 @@ def _boxes(same_target: list[Findings], gallery: Gallery) -> dict[str, str] | No
     return {"name": found.target.name, "picture": gallery.pictures["folds"]}
 
 
-def _attention(found: Findings) -> dict[str, Any] | None:
+def _maps(found: Findings) -> dict[str, Any] | None:
     if not found.examples or not found.explained:
         return None
-    scale = AttentionScale.of(found.explained.attention.values())
-    colours = [bytes(rgb).hex() for rgb in scale.colours(np.geomspace(1, scale.top, 9))]
-    return {"name": found.explained.name, "top": scale.top, "colours": colours}
+    drawn = found.maps[found.explained]
+    totals = {
+        name: own.agreement[own.agreement["sample"] == ALL_SLIDES]
+        for name, own in found.maps.items()
+        if len(own.agreement)
+    }
+    rows = drawn.agreement.query("layer == 'evidence'").dropna(subset="auroc") if totals else None
+    by_slide = {} if rows is None else {row.sample: row for row in rows.itertuples()}
+    return {"layers": drawn.maps.layers, "totals": totals, "by_slide": by_slide}
 
 
 def _characteristics(found: Findings) -> pd.DataFrame | None:
@@ -134,7 +141,7 @@ def _section(found: Findings, gallery: Gallery) -> dict[str, Any]:
         "raters": _raters(found),
         "charts": gallery.pictures,
         "characteristics": _characteristics(found),
-        "attention": _attention(found),
+        "maps": _maps(found),
     }
 
 
@@ -148,6 +155,7 @@ def write_run_page(
     masks: list[MaskCard],
     title: str,
     methods: str = "",
+    with_rna: bool = False,
 ) -> None:
     excluded, by_target = ledger.excluded(), {f.target.name: [] for f in findings}  # type: ignore[var-annotated]
     for found in findings:
@@ -161,6 +169,8 @@ def write_run_page(
     page = render(
         "run.html",
         sections=[_section(found, Gallery(out, prefix(found), formats)) for found in findings],
+        targets=side_by_side(findings, out, formats),
+        with_rna=with_rna,
         boxes=list(filter(None, boxes)),
         kinds={found.target.kind for found in findings},
         stages=excluded.groupby("stage")["sample"].nunique().to_dict(),

@@ -115,6 +115,13 @@ def _raters(found: Findings, part: str) -> Parts:
         yield _under(found.target, table, **_pair(found.best), split=found.split)
 
 
+def _outlines(found: Findings) -> Parts:
+    for drawn in found.maps.values():
+        yield _under(
+            found.target, drawn.agreement, encoder=drawn.maps.encoder, model=drawn.maps.model
+        )
+
+
 def _embedding(found: Findings) -> Parts:
     if found.embedding is not None:
         yield _under(found.target, found.embedding, encoder=found.best.final.card.encoder)
@@ -177,6 +184,7 @@ _PARTS: dict[str, Callable[[Findings], Iterable[pd.DataFrame]]] = {
     "raters": lambda found: _raters(found, "agreement"),
     "rater_errors": lambda found: _raters(found, "errors"),
     "embedding": _embedding,
+    "annotations": _outlines,
     "risk_groups": _risk_groups,
     "characteristics": lambda found: [_under(found.target, characteristics_table(found.target))],
 }

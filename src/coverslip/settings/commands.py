@@ -46,10 +46,20 @@ class PatchSettings(SourceSettings):
 
 class ExportSettings(Options):
     source: Location = Field(description="The folder of a run, of `embed`, or of feature files.")
-    format: Annotated[Literal["clam", "trident", "stamp", "anndata"], AnyCase] = Field(
-        description="clam, trident, stamp or anndata."
+    format: Annotated[Literal["clam", "trident", "stamp", "anndata", "qupath", "tiff"], AnyCase] = (
+        Field(description="clam, trident, stamp or anndata for features; qupath or tiff for maps.")
     )
+    encoder: str | None = Field(None, description="For maps. Default: that of the best pair.")
+    model: str | None = Field(None, description="For maps. Default: that of the best pair.")
     out: Location = Field(description="The folder to write.")
+
+
+class ViewSettings(Options):
+    run: Location = Field(description="The folder of a finished run or prediction.")
+    slides: Location | None = Field(None, description="Where the slides are, if they have moved.")
+    port: int = Field(
+        0, ge=0, le=65535, description="The port on this computer. 0 takes a free one."
+    )
 
 
 class VerifySettings(Options):

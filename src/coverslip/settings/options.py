@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from coverslip.errors import CoverslipError, suggest
 
-POSITIONAL = ("name", "run", "source", "table")
+POSITIONAL = ("name", "run", "source", "matrix", "table")
 
 
 def listed(value: Any) -> list[Any]:

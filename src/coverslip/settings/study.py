@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from coverslip.errors import CoverslipError
+from coverslip.settings.analyses import GroupingSettings
 from coverslip.settings.options import (
     FIGURES,
     AnyCase,
@@ -13,6 +14,7 @@ from coverslip.settings.options import (
     Grid,
     Level,
     Location,
+    Locations,
     Names,
     Options,
     Seed,
@@ -105,7 +107,7 @@ class TrainingSettings(Options):
         return self.loss if self.loss in _LOSSES[kind] else _LOSSES[kind][0]
 
 
-class Study(SurvivalSettings, TrainingSettings, EmbedSettings):
+class Study(SurvivalSettings, TrainingSettings, GroupingSettings, EmbedSettings):
     target: Names = Field([], description="The column to predict. Repeatable.")
     positive: str | None = Field(
         None,
@@ -138,6 +140,13 @@ class Study(SurvivalSettings, TrainingSettings, EmbedSettings):
     leave_site_out: bool = Field(False, description="Make each site a fold.")
     covariate: Names = Field([], description="A column for the clinical baseline. Repeatable.")
     subgroup: Names = Field([], description="A column to give results by. Repeatable.")
+    expression: Locations = Field(
+        [], description="An RNA matrix, which adds the column `group`: high or low. Repeatable."
+    )
+    annotations: Location | None = Field(
+        None, description="A pathologist's outlines, named like the slides, to hold the maps to."
+    )
+    annotation_class: Names = Field([], description="Only outlines of this class. Repeatable.")
     seed: Seed = Field(0, description="Seeds the folds, training and intervals.")
     title: str | None = Field(None, description="A heading for the report.")
     figure_format: FigureFormats = Field(["svg"], description=FIGURES)
@@ -150,6 +159,10 @@ class Study(SurvivalSettings, TrainingSettings, EmbedSettings):
                 (self.merge or self.rater or self.imbalance != ["weights"])
                 and (self.regression or not self.target)
             ),
+            "--annotation-class needs --annotations.": self.annotation_class
+            and not self.annotations,
+            "--expression needs a TABLE of the slides' patients.": self.expression
+            and not self.table,
             "--rater takes one --target.": self.rater and len(self.target) > 1,
             "--regression needs --target.": self.regression and not self.target,
             "Give --holdout or --external, not both.": self.holdout and self.external,

@@ -19,6 +19,9 @@ PATH_SETTINGS = (
     "keep_regions",
     "exclude_regions",
     "stain_target",
+    "annotations",
+    "expression",
+    "genes",
 )
 
 
@@ -37,6 +40,10 @@ def read_study_file(path: Path) -> dict[str, Any]:
             return [anchored(item) for item in value]
         return path.parent / Path(value).expanduser() if isinstance(value, str) else value
 
+    if "sets" in values:
+        values["sets"] = [
+            n if str(n).casefold() == "tls" else anchored(n) for n in listed(values["sets"])
+        ]
     if "encoder" in values:
         values["encoder"] = [
             anchored(name) if is_folder_name(name) else name for name in listed(values["encoder"])

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from coverslip.progress import Stopwatch
-from coverslip.slides.grid import Grid
+from coverslip.slides.grid import Grid, best_level, grid_of
 from coverslip.slides.slide import Box, DamagedChunk, Slide
 
 ChunkKey = tuple[int, int, int, int]
@@ -54,13 +54,15 @@ class Cutter:
         ]
         return tiles, np.array(sound, bool)
 
-    def cut_into(self, tile: np.ndarray, grid: Grid, column: int, row: int) -> list[Box]:
+    def cut_into(self, tile: np.ndarray, grid: Grid, column: float, row: float) -> list[Box]:
         """Fill `tile`, and return the parts of it that were damaged, which look like glass."""
         side = grid.read_px // grid.reduction
         canvas = tile if side == grid.tile_px else np.empty((side, side, 3), np.uint8)
         damage, covered = [], 0
         pieces = []
-        for key, inside, place in self._overlaps(grid, column * side, row * side, side):
+        for key, inside, place in self._overlaps(
+            grid, round(column * side), round(row * side), side
+        ):
             chunk = self._take(key)
             if chunk.damaged:
                 scale = grid.tile_px / side
@@ -119,3 +121,15 @@ class Cutter:
                     chunk.damaged = True
                 chunk.decoded = True
         return chunk
+
+
+def read_square(slide: Slide, x0: float, y0: float, span0_px: float, side_px: int) -> np.ndarray:
+    """Any square of the slide, placed to the nearest pixel of the level that it is read from."""
+    level = best_level(slide, span0_px / side_px)
+    downsample = slide.levels[level].downsample
+    grid = grid_of(
+        slide, level, max(round(span0_px / downsample), 1), side_px, np.empty((0, 2), int)
+    )
+    tile = np.empty((side_px, side_px, 3), np.uint8)
+    Cutter(slide, [grid]).cut_into(tile, grid, x0 / grid.span0_px, y0 / grid.span0_px)
+    return tile

@@ -60,6 +60,11 @@ def best_level(slide: Slide, downsample: float) -> int:
     return max((i for i, lv in enumerate(slide.levels) if lv.downsample <= limit), default=0)
 
 
+def grid_of(slide: Slide, level: int, read_px: int, tile_px: int, cells: np.ndarray) -> Grid:
+    own = slide.levels[level]
+    return Grid(level, own.downsample, read_px, tile_px, _reduction(own, read_px, tile_px), cells)
+
+
 def cover(slide: Slide, level: int, read_px: int, tile_px: int) -> Grid:
     """All tiles that touch the scanned part of the slide."""
     downsample, (x, y, width, height) = slide.levels[level].downsample, slide.bounds
@@ -68,9 +73,7 @@ def cover(slide: Slide, level: int, read_px: int, tile_px: int) -> Grid:
         np.arange(int(x // span), int(np.ceil((x + width) / span))),
         np.arange(int(y // span), int(np.ceil((y + height) / span))),
     )
-    cells = np.stack([columns.ravel(), rows.ravel()], axis=1)
-    reduction = _reduction(slide.levels[level], read_px, tile_px)
-    return Grid(level, downsample, read_px, tile_px, reduction, cells)
+    return grid_of(slide, level, read_px, tile_px, np.c_[columns.ravel(), rows.ravel()])
 
 
 def tile_geometry(slide: Slide, slide_mpp: float, tiling: Tiling) -> tuple[int, int]:

@@ -88,6 +88,9 @@ def _estimate(
         return Estimate(np.nan, np.nan, np.nan)
     if name == "pearson":
         return Estimate(value, *_correlation(held_out, value, spread(resampled), z))
+    if name in ("kappa", "qwk") and value == 1:  # which never varies in a bootstrap
+        low = _wilson(1, 2 * _fewest_patients(held_out) / held_out.widening**2, z)[0]
+        return Estimate(value, 2 * low - 1, 1.0)
     if name in _RANGES:
         return Estimate(value, *np.clip([value - half, value + half], *_RANGES[name]))
     ranked = held_out[held_out.rankable()] if name in _RANKING else held_out

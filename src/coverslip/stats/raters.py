@@ -8,6 +8,7 @@ from coverslip.stats.comparisons import Difference
 from coverslip.stats.held_out import HeldOut, Metrics
 from coverslip.stats.intervals import Estimate, estimate_all
 from coverslip.stats.metrics import Z, agreement_metrics, grade_metrics
+from coverslip.stats.truth import Truth
 
 
 def agreement(pair: HeldOut, seed: int) -> dict[str, Estimate]:
@@ -21,6 +22,23 @@ def agreement(pair: HeldOut, seed: int) -> dict[str, Estimate]:
         return weighted | agreement_metrics(*labels, weights)
 
     return estimate_all(pair, statistic, seed)
+
+
+def agreement_of_two(one: np.ndarray, other: np.ndarray, seed: int) -> dict[str, float]:
+    """Two yes-or-no labels of each patient: their table, concordance and kappa."""
+    one, other, patients = one.astype(int), other.astype(int), np.arange(len(one))
+    pair = HeldOut(
+        truth=Truth.of_classes(one, 2),
+        scores=np.eye(2)[other],
+        predicted=other,
+        patients=patients,
+        folds=0 * patients,
+    )
+    counts, found = np.bincount(2 * one + other, minlength=4).tolist(), agreement(pair, seed)
+    row = dict(zip(("neither", "second_only", "first_only", "both"), counts, strict=True))
+    for name, own in (("concordance", found["agreement"]), ("kappa", found["kappa"])):
+        row |= {name: own.value, f"{name}_low": own.ci_low, f"{name}_high": own.ci_high}
+    return {"patients": len(one)} | row
 
 
 def excess_errors(

@@ -34,7 +34,8 @@ def to_csv(table: pd.DataFrame) -> str:
 
     table = table.rename(columns=guarded)
     for column in table.select_dtypes(exclude="number"):
-        table[column] = table[column].map(guarded)
+        if any(_NEEDS_GUARD.match(str(cell)) for cell in table[column].unique()):
+            table[column] = table[column].map(guarded)
     return table.to_csv(index=False, lineterminator="\n")
 
 

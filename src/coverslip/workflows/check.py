@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -21,7 +22,9 @@ from coverslip.report.masks import SHEET, mask_cards, write_contact_sheet
 from coverslip.settings.study import CheckSettings
 from coverslip.store.folder import OutputFolder
 from coverslip.threads import available_cores
-from coverslip.workflows.inputs import Paths, Tables, gather, parse_request
+from coverslip.workflows.inputs import gather
+from coverslip.workflows.requests import Paths, Tables, parse_request
+from coverslip.workflows.signatures import with_rna_groups
 from coverslip.workflows.tasks import make_targets, tasks_of
 
 
@@ -50,9 +53,11 @@ def check(source: Paths = None, table: Tables = None, **options: Any) -> CheckRe
         wants_images=bool(settings.encoder) or None,
         needs_patients=True,
         encoders=settings.encoder,
+        extend=partial(with_rna_groups, study=settings, ledger=ledger, write=False),
     )
     if inputs.source.kind != "features" and not settings.encoder:
         settings = settings.model_copy(update={"encoder": [RECOMMENDED[0]]})
+    inputs.outlines(settings, ledger)
     recipes = choose_recipes(inputs.source, settings, ledger, fetch=False)
     usable = inputs.survey(inputs.samples, recipes, settings, ledger)
     cohort = inputs.cohort and inputs.cohort.keep(set(usable.contents))

@@ -3,15 +3,15 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from coverslip.errors import CoverslipError
+from coverslip.explain.atlas import Case, MapSet
 from coverslip.explain.class_map import call_tiles, class_outlines
-from coverslip.explain.heatmaps import draw_map
+from coverslip.explain.heatmaps import Mapmaker
+from coverslip.explain.layers import Layer
 from coverslip.features.feature_set import FeatureSet
 from coverslip.features.recipe import Recipe
-from coverslip.features.survey import Survey
 from coverslip.learn.predictor import Card, Predictor
 from coverslip.ledger import Ledger
 from coverslip.report.gallery import class_colours
@@ -19,11 +19,12 @@ from coverslip.report.pages import render
 from coverslip.runtime.device import choose_device
 from coverslip.settings.commands import PredictSettings
 from coverslip.slides.grid import Tiling
+from coverslip.slides.painting import draw_map
 from coverslip.slides.preview import read_preview, to_jpeg
 from coverslip.store.folder import OutputFolder, file_name
 from coverslip.stream.plan import Reading
 
-_MAPS_SHOWN, _OPACITY = 60, 140
+_MAPS_SHOWN = 60
 
 
 def on_slides(recipe: Recipe, card: Card, settings: PredictSettings, ledger: Ledger) -> Recipe:
@@ -52,26 +53,31 @@ def map_classes(
     predictor: Predictor,
     features: FeatureSet,
     units: pd.DataFrame,
-    usable: Survey,
     settings: PredictSettings,
-    out: OutputFolder,
+    maker: Mapmaker,
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     """Write each slide's map. Return a row for each, and the page's section."""
-    card, rows, pictures = predictor.card, [], {}
+    card, out, rows, pictures = predictor.card, maker.out, [], {}
     colours = class_colours(card.classes)
+    layer = Layer("predicted", "Classes", "classes", classes=colours)
+    maps = MapSet(
+        f"maps/{file_name(card.target)}", card.target, card.encoder, card.model, [layer], {}
+    )
+    maker.atlas.maps.append(maps)
     names = {"target": card.target, "encoder": card.encoder, "model": card.model, "split": "new"}
     for sample, patient in zip(units["sample"], units["patient"], strict=True):
-        path, name = features.files[sample], f"maps/{file_name(card.target)}/{sample}"
+        path, name = features.files[sample], f"{maps.folder}/{sample}"
         stored, preview = features.read(path), read_preview(path)
         assert preview and stored.coords is not None
         tiles = call_tiles(predictor, stored, choose_device(settings.device))
-        origin = usable.slides[sample].bounds[:2]
+        origin = tuple(maker.enter(sample, stored, path, preview).origin_px)
         out.write(f"{name}.csv", tiles)
         out.write(f"{name}.geojson", class_outlines(tiles, stored.span0_px, colours, origin))
-        paint = np.array([[*colours[called], _OPACITY] for called in tiles["predicted"]])
+        paint = layer.colours(tiles["predicted"].to_numpy())
         picture = draw_map(preview, stored.coords, stored.span0_px, paint)
         pictures[sample] = out.write(f"{name}.jpg", to_jpeg(picture))
         shares = tiles["predicted"].value_counts(normalize=True).reindex(card.classes).fillna(0)
+        maps.cases[sample] = Case(stored.span0_px, call=f"mostly {shares.idxmax()}")
         area = len(tiles) * (stored.attrs["tile_px"] * stored.attrs["mpp"] / 1000) ** 2
         rows.append(
             {"sample": sample, "patient": patient}

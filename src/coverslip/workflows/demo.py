@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import shapely
 
 from coverslip.settings.commands import DemoSettings
+from coverslip.slides.geojson import to_geojson
 from coverslip.slides.phantom import MPP, draw_phantom
 from coverslip.slides.writer import write_pyramid
 from coverslip.store.folder import OutputFolder
@@ -20,8 +22,8 @@ _PATIENTS, _WITH_TWO_SLIDES = 30, 6
 
 
 def write_phantom_cohort(folder: Path, patients: int, with_two_slides: int, seed: int) -> None:
-    """Write slides/, cohort.csv and the truth, aggregates.csv."""
-    out = OutputFolder(folder, "demo", ["slides", "cohort.csv", "aggregates.csv"])
+    """Write slides/, cohort.csv and the truth: aggregates.csv and outlines/."""
+    out = OutputFolder(folder, "demo", ["slides", "cohort.csv", "aggregates.csv", "outlines"])
     slides = [(p, s) for p in range(patients) for s in range(1 + (p < with_two_slides))]
 
     def draw(numbers: tuple[int, int]) -> tuple[dict[str, str], list[tuple[Any, ...]]]:
@@ -32,6 +34,9 @@ def write_phantom_cohort(folder: Path, patients: int, with_two_slides: int, seed
         rng = np.random.default_rng([seed, number, section + 1])
         phantom = draw_phantom(rng, present * int(rng.integers(1, 3)), staining)
         write_pyramid(folder / f"slides/{name}.svs", phantom.rgb, MPP, "Synthetic phantom")
+        discs = np.array([shapely.Point(x, y).buffer(r) for x, y, r in phantom.aggregates], object)
+        labels = [{"classification": {"name": "Planted aggregate"}}] * len(discs)
+        out.write(f"outlines/{name}.geojson", to_geojson(discs, labels, (0, 0)))
         row = {"slide": name, "patient": patient, "tls": "present" if present else "absent"}
         return row, [(name, *aggregate) for aggregate in phantom.aggregates]
 
@@ -54,6 +59,7 @@ def demo(**options: Any) -> RunResult:
         phantom / "slides",
         phantom / "cohort.csv",
         target="tls",
+        annotations=phantom / "outlines",
         title="Demo on synthetic slides: planted lymphoid aggregates, no real patients",
         **settings.model_dump(),
     )

@@ -12,7 +12,8 @@ from coverslip.report.masks import SHEET, mask_cards, write_contact_sheet
 from coverslip.runtime.device import choose_device
 from coverslip.settings.sources import EmbedSettings
 from coverslip.store.folder import OutputFolder
-from coverslip.workflows.inputs import Paths, Tables, gather, parse_request
+from coverslip.workflows.inputs import gather
+from coverslip.workflows.requests import Paths, Tables, parse_request
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from coverslip.cohort.sources import Sample, find_samples
-from coverslip.errors import CoverslipError, FileError
+from coverslip.errors import CoverslipError, FileError, some
+from coverslip.explain.atlas import Atlas
+from coverslip.explain.map_files import map_files
 from coverslip.features.export import files_for, to_anndata
 from coverslip.features.files import open_feature_files, read_feature_file
 from coverslip.features.recipe import folder_name
@@ -21,12 +23,14 @@ from coverslip.store.folder import OutputFolder, file_name
 @dataclass(frozen=True, kw_only=True)
 class ExportResult(Result):
     folders: list[Path]
-    """One for each recipe."""
+    """One for each recipe, or for each task's maps."""
 
 
 def export(source: str | Path | None = None, **options: Any) -> ExportResult:
-    """Write Coverslip's features for another tool. The keywords are those of `ExportSettings`."""
+    """Write features or maps for another tool. The keywords are those of `ExportSettings`."""
     settings, ledger = ExportSettings.parse({"source": source, **options}), Ledger()
+    if settings.format in ("qupath", "tiff"):
+        return _export_maps(settings)
     found = find_samples([settings.source], ledger, wants_images=False)
     if found.kind != "features":
         raise CoverslipError(f"{found.path}: holds {found.kind}. Run `coverslip embed` first.")
@@ -51,6 +55,28 @@ def export(source: str | Path | None = None, **options: Any) -> ExportResult:
                     out.write(f"{folder}/{path}", content)
     out.finish({"format": settings.format})
     return ExportResult(excluded=ledger.excluded(), folders=[out.path / f for f in by_recipe])
+
+
+def _export_maps(settings: ExportSettings) -> ExportResult:
+    atlas, chosen = Atlas.read(settings.source), {}  # type: ignore[var-annotated]
+    for maps in atlas.maps:
+        wishes = (settings.encoder, maps.encoder), (settings.model, maps.model)
+        if all(wish is None or wish.casefold() == own.casefold() for wish, own in wishes):
+            chosen.setdefault(maps.title.removesuffix(f"{maps.model} on {maps.encoder}"), maps)
+    if not chosen:
+        pairs = sorted({f"--encoder {maps.encoder} --model {maps.model}" for maps in atlas.maps})
+        raise CoverslipError(f"{settings.source}: has no such maps. Choose from {some(pairs, 20)}.")
+    folders = {maps.folder.partition("/")[2]: maps for maps in chosen.values()}
+    out = OutputFolder(settings.out, "export", {name.partition("/")[0] for name in folders})
+    for folder, maps in folders.items():
+        for sample in maps.cases:
+            tiles = maps.read(settings.source, sample)
+            for name, content in map_files(
+                settings.format, tiles, maps, sample, atlas.slides[sample]
+            ):
+                out.write(f"{folder}/{name}", content)
+    out.finish({"format": settings.format})
+    return ExportResult(excluded=Ledger().excluded(), folders=[out.path / f for f in folders])
 
 
 def _by_recipe(samples: list[Sample], ledger: Ledger) -> dict[str, list[Sample]]:

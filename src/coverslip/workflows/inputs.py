@@ -1,66 +1,23 @@
-"""What every command does first: read its settings and tables, and match them to files."""
+"""A command's files, matched to its tables."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import reduce
-from pathlib import Path
-from typing import Any, Generic, TypeAlias, TypeVar
-
-import pandas as pd
 
 from coverslip.cohort.encoder_folders import find_encoder_folders
-from coverslip.cohort.join import join
 from coverslip.cohort.layout import FILE, with_path_columns
 from coverslip.cohort.link import Cohort, link, table_scales
+from coverslip.cohort.region_files import find_annotations
 from coverslip.cohort.sources import Source, find_samples
-from coverslip.cohort.table import Table, read_table, table_from_frame
+from coverslip.cohort.table import Table
 from coverslip.errors import CoverslipError
+from coverslip.explain.outlines import Outlines
 from coverslip.features.recipe import Recipe
 from coverslip.features.survey import Survey, survey, survey_features
 from coverslip.ledger import Ledger
 from coverslip.settings.sources import Settings, SourceSettings
-from coverslip.settings.study_file import read_study_file
+from coverslip.settings.study import Study
 from coverslip.slides.grid import Tiling
-
-Paths = str | Path | Sequence[str | Path] | None
-Tables: TypeAlias = Paths | pd.DataFrame | Sequence[str | Path | pd.DataFrame]
-Chosen = TypeVar("Chosen", bound=SourceSettings)
-
-
-@dataclass(frozen=True)
-class Request(Generic[Chosen]):
-    settings: Chosen
-    frames: dict[int, pd.DataFrame]
-    """Tables given as DataFrames, by their place in `settings.table`."""
-
-    @property
-    def table_files(self) -> list[Path]:
-        return [path for i, path in enumerate(self.settings.table) if i not in self.frames]
-
-
-def parse_request(
-    model: type[Chosen],
-    source: Paths,
-    table: Tables,
-    options: dict[str, Any],
-    ignored: Iterable[str] = (),
-) -> Request[Chosen]:
-    """`source` may be a `study.toml`, whose keys the options override and `ignored` drops."""
-    tables = list(table) if isinstance(table, list | tuple) else [] if table is None else [table]
-    frames = {i: item for i, item in enumerate(tables) if isinstance(item, pd.DataFrame)}
-    names = [frame_name(i) if i in frames else item for i, item in enumerate(tables)]
-    given = {k: v for k, v in {"table": names or None, **options}.items() if v is not None}
-    if isinstance(source, str | Path) and Path(source).suffix.lower() == ".toml":
-        stored = read_study_file(Path(source).expanduser())
-        ignored = [*ignored, *["positive"] * ("target" in given)]  # it was the old target's
-        values = {name: value for name, value in stored.items() if name not in ignored} | given
-    else:
-        values = {"source": source, **given}
-    return Request(model.parse(values), frames)
-
-
-def frame_name(place: int) -> str:
-    return f"table-{place + 1}.csv" if place else "table.csv"
+from coverslip.workflows.requests import Request, read_tables
 
 
 @dataclass(frozen=True)
@@ -81,6 +38,12 @@ class Inputs:
         tilings = [recipe.tiling for recipe in recipes if recipe.tiling]
         return self.survey_images(wanted, tilings, settings, ledger, icc=recipes[0].reading.icc)
 
+    def outlines(self, study: Study, ledger: Ledger) -> Outlines | None:
+        if not study.annotations:
+            return None
+        classes = study.annotation_class
+        return Outlines(find_annotations(self.source, study.annotations, classes, ledger), classes)
+
     def survey_images(
         self,
         wanted: Iterable[str],
@@ -94,17 +57,6 @@ class Inputs:
         return survey(self.source, wanted, tilings, icc, scales, settings, ledger)
 
 
-def _read_tables(request: Request, hints: Iterable[str], ledger: Ledger) -> Table | None:
-    settings = request.settings
-    tables = [
-        table_from_frame(request.frames[place], frame_name(place))
-        if place in request.frames
-        else read_table(path, [*settings.named_columns, *hints])
-        for place, path in enumerate(settings.table)
-    ]
-    return reduce(lambda a, b: join(a, b, settings.patient, ledger), tables) if tables else None
-
-
 def gather(
     request: Request,
     ledger: Ledger,
@@ -113,14 +65,16 @@ def gather(
     needs_patients: bool,
     hints: Sequence[str] = (),
     encoders: Sequence[str] | None = None,
+    extend: Callable[[Table], Table] | None = None,
 ) -> Inputs:
     """`hints` help to find a table's header. With `encoders`, the source may hold several's."""
     settings = request.settings
-    table = _read_tables(request, hints, ledger)
+    table = read_tables(request, ledger, hints)
+    table = extend(table) if table and extend else table
     stored = isinstance(settings, Settings) and (settings.store or settings.out)
     store = settings.store_folder if stored else None
-    target = getattr(settings, "stain_target", None)
-    skip = filter(None, (store, settings.keep_regions, settings.exclude_regions, target))
+    others = ("keep_regions", "exclude_regions", "stain_target")
+    skip = filter(None, (store, *(getattr(settings, name, None) for name in others)))
     paths, labels = settings.source, list(table.cells.columns) if table else []
     source = None if encoders is None else find_encoder_folders(paths, encoders, labels, ledger)
     source = source or find_samples(

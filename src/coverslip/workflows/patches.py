@@ -21,7 +21,8 @@ from coverslip.store.folder import OutputFolder, file_name
 from coverslip.stream.plan import Reading, SlideJob, plan_slide
 from coverslip.stream.tiles import Failure, attempt
 from coverslip.threads import available_cores, ordered_map
-from coverslip.workflows.inputs import Paths, Tables, gather, parse_request
+from coverslip.workflows.inputs import gather
+from coverslip.workflows.requests import Paths, Tables, parse_request
 
 _COLUMNS = ["patch", "label", "slide", "x", "y"]
 

@@ -13,9 +13,12 @@ from coverslip.cohort.targets import make_units
 from coverslip.cohort.tcga import tcga_patient
 from coverslip.cohort.traits import one_value
 from coverslip.errors import CoverslipError, count, some
+from coverslip.explain.atlas import ATLAS
+from coverslip.explain.heatmaps import Mapmaker
 from coverslip.features.embed import obtain_features
 from coverslip.features.feature_set import FeatureSet
 from coverslip.learn.bags import Bags
+from coverslip.learn.evidence import predict_with_tiles
 from coverslip.learn.familiarity import novelty
 from coverslip.learn.predictor import Card, Predictor, mark
 from coverslip.ledger import Ledger, Result
@@ -28,7 +31,8 @@ from coverslip.settings.commands import PredictSettings
 from coverslip.store.folder import OutputFolder
 from coverslip.workflows.class_maps import map_classes, on_slides, write_map_page
 from coverslip.workflows.external import outcome_settings, read_truth, score_external
-from coverslip.workflows.inputs import Paths, Tables, gather, parse_request
+from coverslip.workflows.inputs import gather
+from coverslip.workflows.requests import Paths, Tables, parse_request
 from coverslip.workflows.stored_run import best_predictors, recipe_for, require_same
 
 _SCORED = ("metrics", "classes", "calibration", "risk_groups")
@@ -75,8 +79,9 @@ def predict(
     as_maps = inputs.source.kind == "slides" and cards[0].recipe.get("input") == "patches"
     scored = [*(f"{name}.csv" for name in _SCORED), "report.html", "figures"] * bool(inputs.cohort)
     owned = ["predictions.csv", "excluded.csv", SHEET]
-    owned += ["maps", "report.html"] if as_maps else scored
+    owned += [ATLAS, *(["maps", "report.html"] if as_maps else ["heatmaps", *scored])]
     out = OutputFolder(settings.out, "predict", owned, request.table_files)
+    maker = Mapmaker(inputs.source, out)
     by_encoder = {card.encoder: card for card in cards if inputs.source.kind != "features"}
     recipes = [recipe_for(card, inputs.source, settings) for card in by_encoder.values()]
     if as_maps:
@@ -100,13 +105,16 @@ def predict(
             cohort = inputs.cohort and inputs.cohort.keep(set(contents))
             if as_maps and contents:
                 units = _units(cohort, list(contents), "sample", ledger)
-                results.append(map_classes(predictor, features, units, usable, settings, out))
+                results.append(map_classes(predictor, features, units, settings, maker))
             elif contents:
                 require_same(predictor.card, features.recipe, inputs.source)
-                results.append(_apply(predictor, features, contents, cohort, settings, ledger))
+                results.append(
+                    _apply(predictor, features, contents, cohort, settings, maker, ledger)
+                )
     predictions = pd.concat([rows for rows, _ in results], ignore_index=True)
     findings = [found for _, found in results if isinstance(found, Findings)]
     out.write("predictions.csv", predictions)
+    maker.atlas.write(out)
     masks = mask_cards(sets[0].preview_files, usable.rejected)
     write_contact_sheet(masks, out)
     written = tables.write_tables(findings, out, _SCORED)
@@ -185,6 +193,7 @@ def _apply(
     contents: dict[str, str],
     cohort: Cohort | None,
     settings: PredictSettings,
+    maker: Mapmaker,
     ledger: Ledger,
 ) -> tuple[pd.DataFrame, Findings | None]:
     card, target, reading = predictor.card, None, Ledger(silent=True)
@@ -203,9 +212,11 @@ def _apply(
             ledger.rule(rule)
     if target:
         units = units.merge(target.units.drop(columns=["patient", "files"]), "left", "sample")
-    bags = Bags(features, list(units["files"]))
-    output = predictor.predict(bags, choose_device(settings.device))
+    bags, device = Bags(features, list(units["files"])), choose_device(settings.device)
+    output, tiles = predict_with_tiles(predictor, bags, device)
     rows = predictor.rows(units, output, "new")
+    if tiles:
+        maker.draw(card, tiles, rows, dict(zip(units["sample"], bags.files, strict=True)), features)
     rows["seen_in_training"] = _seen(card, units, contents)
     rows["novelty"] = novelty(predictor.tensors, bags.means())
     rows["unlike_training"] = (rows["novelty"] > 1).astype("boolean").mask(rows["novelty"].isna())

@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +10,13 @@ import pandas as pd
 
 from coverslip.cohort.duplicates import drop_duplicates
 from coverslip.cohort.link import Cohort
-from coverslip.cohort.sources import Source
 from coverslip.cohort.table import table_from_frame
 from coverslip.cohort.targets import describe
 from coverslip.errors import CoverslipError
-from coverslip.explain.examples import choose_examples
-from coverslip.explain.heatmaps import write_heatmaps
-from coverslip.explain.patches import map_embeddings, worst_errors
+from coverslip.explain.atlas import ATLAS
+from coverslip.explain.heatmaps import Mapmaker
 from coverslip.features.cost import tile_costs
 from coverslip.features.embed import obtain_features
-from coverslip.features.feature_set import FeatureSet
 from coverslip.features.recipe import Recipe, choose_recipes
 from coverslip.features.survey import Survey
 from coverslip.learn.predictor import mark
@@ -33,11 +31,14 @@ from coverslip.runtime.device import choose_device
 from coverslip.settings.study import Study
 from coverslip.store.folder import OutputFolder, read_manifest
 from coverslip.workflows.comparing import asked_models, compare
-from coverslip.workflows.inputs import Paths, Request, Tables, frame_name, gather, parse_request
+from coverslip.workflows.explaining import explain
+from coverslip.workflows.inputs import gather
+from coverslip.workflows.requests import Paths, Request, Tables, frame_name, parse_request
+from coverslip.workflows.signatures import with_rna_groups
 from coverslip.workflows.study import encoder_name, study_file, weights_places
 from coverslip.workflows.tasks import Task, make_tasks
 
-_PAGES = ("study.toml", "methods.txt", "report.html", SHEET)
+_PAGES = ("study.toml", "methods.txt", "report.html", SHEET, ATLAS)
 OWNED = (*tables.FILES, "excluded.csv", *_PAGES, "models", "figures", "heatmaps")
 UNFINISHED = ".coverslip-fits"
 
@@ -75,9 +76,11 @@ def run(source: Paths = None, table: Tables = None, **options: Any) -> RunResult
         wants_images=bool(study.encoder),
         needs_patients=True,
         encoders=study.encoder,
+        extend=partial(with_rna_groups, study=study, ledger=ledger, write=True),
     )
     cohort = inputs.cohort
     assert cohort
+    maker = Mapmaker(inputs.source, out, inputs.outlines(study, ledger))
 
     with out.listing_exclusions(ledger):
         # Splitting comes first and again after each loss, so a hopeless study costs nothing.
@@ -94,11 +97,16 @@ def run(source: Paths = None, table: Tables = None, **options: Any) -> RunResult
         tasks = _remake_tasks(cohort, study, ledger)
         _announce(tasks, study, ledger)
         findings = compare(tasks, feature_sets, cohort, study, ledger, out.path / UNFINISHED)
-    for found in findings:
-        found.costs = tile_costs(feature_sets, recipes)
 
     _write_study(request, cohort, findings, recipes, out)
-    _explain(findings, feature_sets, inputs.source, study, out)
+    for found in findings:
+        found.costs = tile_costs(feature_sets, recipes)
+        explain(found, feature_sets, maker, study.seed)
+    maker.atlas.write(out)
+    if study.annotations and not any(len(d.agreement) for f in findings for d in f.maps.values()):
+        ledger.rule(
+            "No map is held to the outlines: that needs slides, or Coverslip's tile features."
+        )
     masks = mask_cards(feature_sets[0].preview_files, usable.rejected)
     write_contact_sheet(masks, out)
     facts = [features.recipe for features in feature_sets]
@@ -106,7 +114,16 @@ def run(source: Paths = None, table: Tables = None, **options: Any) -> RunResult
     out.write("methods.txt", methods + "\n")
     title = study.title or "Predicting " + ", ".join(dict.fromkeys(f.target.name for f in findings))
     write_run_page(
-        findings, facts, recipes, ledger, out, study.figure_format, masks, title, methods
+        findings,
+        facts,
+        recipes,
+        ledger,
+        out,
+        study.figure_format,
+        masks,
+        title,
+        methods,
+        bool(study.expression),
     )
     written = tables.write_tables(findings, out)
     models = _save_models(findings, usable, _patch_geometry(usable, study), out)
@@ -175,27 +192,6 @@ def _announce(tasks: list[Task], study: Study, ledger: Ledger) -> None:
         again = f", {study.repeats} times" if study.repeats > 1 else ""
         test = f" {splits.test.sum():,} samples are kept for the test." if splits.test.any() else ""
         ledger.rule(f"{len(splits.numbers)} folds by patient, {splits.origin}{again}.{test}")
-
-
-def _explain(
-    findings: list[Findings],
-    feature_sets: list[FeatureSet],
-    source: Source,
-    study: Study,
-    out: OutputFolder,
-) -> None:
-    by_name = {features.name: features for features in feature_sets}
-    for found in findings:
-        features, rows = by_name[found.best.final.card.encoder], found.best.rows[found.split]
-        if found.target.classes and features.vectors and found.target.level == "sample":
-            found.embedding = map_embeddings(found.target, features, study.seed)
-            found.errors = worst_errors(rows, found.target, source)
-        for validation in filter(lambda v: v.attention, found.ranked):
-            features = by_name[validation.final.card.encoder]
-            maps = write_heatmaps(validation, features, out)
-            if not found.examples:
-                found.examples = choose_examples(validation, found.target, features, source, maps)
-                found.explained = validation
 
 
 def _patch_geometry(usable: Survey, study: Study) -> dict[str, float]:

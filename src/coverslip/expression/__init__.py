@@ -1,0 +1,1 @@
+"""From an expression matrix to gene-set scores and high and low groups."""
