@@ -1,6 +1,7 @@
 """Synthetic inputs with known answers, and OpenSlide as the oracle."""
 
 import io
+import json
 from contextlib import contextmanager
 
 import cv2
@@ -10,6 +11,7 @@ import openslide
 import pandas as pd
 import tifffile
 from PIL import Image
+from shapely.geometry import mapping
 from typer.testing import CliRunner
 
 import coverslip
@@ -195,3 +197,44 @@ def open_viewer(browser, folder, **options):
         yield page
         page.close()
     assert not trouble
+
+
+NUCLEI = {"epithelial": ((9, 7), (110, 60, 150)), "lymphocyte": ((4, 4), (30, 20, 80))}
+NUCLEI["eosinophil"] = (5, 5), (220, 50, 40)
+
+
+def draw_nuclei(shape, xy, kinds, seed=0):
+    """Synthetic: RGB, instances and classes, with an ellipse of its class's look at each place."""
+    rng, looks = np.random.default_rng(seed), list(NUCLEI.values())
+    instances = np.zeros(shape, np.int32)
+    for number, (centre, kind) in enumerate(zip(xy.tolist(), kinds, strict=True), 1):
+        box = (
+            np.subtract(centre, 0.5).tolist(),
+            [2 * axis for axis in looks[kind][0]],
+            180 * rng.random(),
+        )
+        cv2.ellipse(instances, box, number, -1)
+    classes = np.r_[0, np.add(kinds, 1)][instances]
+    colours = np.array([(230, 175, 205), *(colour for _, colour in looks)])
+    rgb = colours[classes] + rng.integers(-12, 13, (*shape, 1))
+    return rgb.clip(0, 255).astype(np.uint8), instances, classes
+
+
+def lattice(height, width, spacing, rng):
+    """Jittered places whose nuclei do not overlap."""
+    rows, columns = (
+        np.arange(spacing / 2, side - spacing / 2, spacing) for side in (height, width)
+    )
+    places = np.stack(np.meshgrid(columns, rows), axis=-1).reshape(-1, 2)
+    return places + rng.uniform(-1, 1, places.shape) * (spacing - 20) / 2
+
+
+def write_regions(path, shapes):
+    """`shapes` are by class."""
+    features = [
+        {"geometry": mapping(geometry), "properties": {"classification": {"name": name}}}
+        for name, geometry in shapes.items()
+    ]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(features))
+    return path

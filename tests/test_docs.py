@@ -5,7 +5,10 @@ from pathlib import Path
 import pytest
 
 import coverslip
-from coverslip.settings.commands import PredictSettings
+from coverslip.settings import cells
+from coverslip.settings.analyses import SignatureSettings
+from coverslip.settings.commands import PatchSettings, PredictSettings
+from coverslip.settings.outcomes import OutcomeSettings
 from coverslip.settings.study import CheckSettings
 
 ROOT = Path(__file__).parent.parent
@@ -13,7 +16,9 @@ ROOT = Path(__file__).parent.parent
 
 def test_the_reference_names_every_setting_and_function():
     named = set(re.findall(r"`(?:coverslip\.)?(\w+)", (ROOT / "docs/reference.md").read_text()))
-    assert {*CheckSettings.model_fields, *PredictSettings.model_fields, *coverslip.__all__} <= named
+    models = [CheckSettings, PredictSettings, PatchSettings, SignatureSettings, OutcomeSettings]
+    models += [cells.DetectSettings, cells.ScoreSettings, cells.TrainSettings]
+    assert {name for model in models for name in model.model_fields} | {*coverslip.__all__} <= named
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import shapely
-from builders import cli, openslide_tiles, stained
+from builders import cli, openslide_tiles, stained, write_regions
 from PIL import Image
-from shapely.geometry import mapping, shape
+from shapely.geometry import shape
 
 import coverslip
 from coverslip.slides.labelled_tiles import label_tiles, tile_boxes
@@ -80,15 +80,10 @@ def test_outlines_become_patches_a_model_and_a_map(phantom, tmp_path):
         )
         for slide, rows in planted.groupby("slide")
     }
-    (tmp_path / "outlines").mkdir()
     *taught, new = discs
     for slide in taught:
         areas = {"Lymphoid": discs[slide], "other": shapely.box(0, 0, 2304, 1792)}
-        features = [
-            {"geometry": mapping(area), "properties": {"classification": {"name": name}}}
-            for name, area in areas.items()
-        ]
-        (tmp_path / f"outlines/{slide}.geojson").write_text(json.dumps(features))
+        write_regions(tmp_path / f"outlines/{slide}.geojson", areas)
     table = pd.read_csv(phantom / "cohort.csv").query("slide in @taught")
     table.to_csv(tmp_path / "cohort.csv", index=False)
     flags = "--keep-regions", tmp_path / "outlines", "--tile-px", 128, "--per-class", 12

@@ -13,11 +13,16 @@ if TYPE_CHECKING:
     from coverslip.store.features import read_features as read_features
     from coverslip.stream.tiles import read_tiles as read_tiles
     from coverslip.viewer.server import view as view
+    from coverslip.workflows.cells_detect import detect_cells as detect_cells
+    from coverslip.workflows.cells_score import score_cells as score_cells
+    from coverslip.workflows.cells_train import evaluate_cells as evaluate_cells
+    from coverslip.workflows.cells_train import train_cells as train_cells
     from coverslip.workflows.check import check as check
     from coverslip.workflows.demo import demo as demo
     from coverslip.workflows.embed import embed as embed
     from coverslip.workflows.export import export as export
     from coverslip.workflows.init import init as init
+    from coverslip.workflows.outcomes import outcomes as outcomes
     from coverslip.workflows.patches import patches as patches
     from coverslip.workflows.predict import predict as predict
     from coverslip.workflows.run import run as run
@@ -31,7 +36,12 @@ _HOMES = {
     "check": "workflows.check",
     "demo": "workflows.demo",
     "download_encoder": "encoders.weights",
+    "detect_cells": "workflows.cells_detect",
+    "score_cells": "workflows.cells_score",
+    "outcomes": "workflows.outcomes",
     "embed": "workflows.embed",
+    "evaluate_cells": "workflows.cells_train",
+    "train_cells": "workflows.cells_train",
     "export": "workflows.export",
     "init": "workflows.init",
     "list_encoders": "encoders.registry",

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import coverslip
+from coverslip.cli.cells import cells
 from coverslip.cli.console import messages
 from coverslip.cli.flags import takes
 from coverslip.cli.results import exit_by, show_check, show_encoders, show_run
@@ -18,6 +19,7 @@ from coverslip.settings.commands import (
     VerifySettings,
     ViewSettings,
 )
+from coverslip.settings.outcomes import OutcomeSettings
 from coverslip.settings.sources import EmbedSettings
 from coverslip.settings.study import CheckSettings, Study
 
@@ -63,7 +65,7 @@ def run(**options: Any) -> None:
 
 @app.command()
 def init(
-    study: Annotated[str, typer.Argument(help="tls, grading or survival.")],
+    study: Annotated[str, typer.Argument(help="tls, grading, cells or survival.")],
     out: Annotated[str, typer.Option(metavar="PATH", help="The file to write.")] = "study.toml",
 ) -> None:
     """Write a published study's settings, to edit and give to `run`."""
@@ -123,6 +125,15 @@ def signatures(**options: Any) -> None:
 
 
 @app.command()
+@takes(OutcomeSettings)
+def outcomes(**options: Any) -> None:
+    """Relate a table's columns to survival: Cox models, curves and associations."""
+    with messages():
+        result = coverslip.outcomes(**options)
+    show_run(result)
+
+
+@app.command()
 @takes(ViewSettings)
 def view(**options: Any) -> None:
     """Browse a run's slides and maps, in a viewer on this computer."""
@@ -156,6 +167,7 @@ def export(**options: Any) -> None:
     exit_by(result)
 
 
+app.add_typer(cells, name="cells")
 encoders = typer.Typer(rich_markup_mode=None)
 app.add_typer(encoders, name="encoders")
 

@@ -7,16 +7,17 @@ from typing import Annotated, Any, get_origin
 import typer
 from pydantic.fields import FieldInfo
 
-from coverslip.settings.options import POSITIONAL, Options
+from coverslip.settings.options import POSITIONAL, Options, listed
 
 _METAVARS = {
     "PATH": "source table out store keep_regions exclude_regions stain_target weights sample "
-    "expected matrix genes expression annotations slides",
+    "expected matrix genes expression annotations slides regions",
     "COL": "target id patient split mpp_column time follow_up start event censored by site "
-    "covariate subgroup rater label",
-    "N": "tile_px workers folds seed repeats size bag_size batch_size damp "
-    "inner_folds epochs patience hidden neighbours per_class port",
-    "X": "mpp slide_mpp min_focus max_whitespace rate decay holdout horizon auc_time memory_gb",
+    "covariate subgroup rater label strata feature",
+    "N": "tile_px workers folds seed repeats size bag_size batch_size damp inner_folds epochs "
+    "patience hidden neighbours per_class port views steps",
+    "X": "mpp slide_mpp min_focus max_whitespace rate decay holdout horizon auc_time memory_gb "
+    "minutes image_mpp radius_um front_um window_um",
     "NAME": "encoder model device stain format region_class loss optimiser time_unit cohort "
     "figure_format imbalance sets method values group_on annotation_class",
     "EXPR": "where external",
@@ -25,7 +26,7 @@ _METAVARS = {
 Command = Callable[..., None]
 
 
-def _annotations(name: str, field: FieldInfo) -> Iterator[tuple[str, Any]]:
+def _annotations(name: str, field: FieldInfo, alone: bool) -> Iterator[tuple[str, Any]]:
     text, repeatable = field.description, get_origin(field.annotation) is list
     if field.annotation is not bool and not field.is_required() and field.default not in (None, []):
         shown = ",".join(map(str, field.default)) if repeatable else field.default
@@ -33,7 +34,7 @@ def _annotations(name: str, field: FieldInfo) -> Iterator[tuple[str, Any]]:
     flag, kind = f"--{name.replace('_', '-')}", list[str] if repeatable else str
     if name in POSITIONAL:
         argument = typer.Argument(help=text, metavar=name.upper(), show_default=False)
-        yield name, Annotated[str | None, argument]
+        yield name, Annotated[(kind if alone else str) | None, argument]
         if not repeatable:
             return
         name, text = f"more_{name}", f"One more {name.upper()}. Repeatable."
@@ -53,13 +54,14 @@ def takes(settings: type[Options]) -> Callable[[Command], Command]:
     own_first = [name for model in settings.__mro__ for name in inspect.get_annotations(model)]
     fields = settings.model_fields
     names = [name for name in dict.fromkeys((*POSITIONAL, *own_first)) if name in fields]
-    annotations = dict(pair for name in names for pair in _annotations(name, fields[name]))
+    alone = len(fields.keys() & POSITIONAL) == 1  # so it can take several values
+    annotations = dict(pair for name in names for pair in _annotations(name, fields[name], alone))
 
     def decorate(command: Command) -> Command:
         def call(**options: Any) -> None:
             for name in POSITIONAL:
                 if more := options.pop(f"more_{name}", None):
-                    options[name] = [*filter(None, [options[name]]), *more]
+                    options[name] = [*listed(options[name] or []), *more]
             command(**{name: value for name, value in options.items() if value})
 
         keyword = inspect.Parameter.KEYWORD_ONLY

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
     from coverslip.ledger import Result
     from coverslip.workflows.check import CheckResult
+    from coverslip.workflows.outcomes import OutcomeResult
     from coverslip.workflows.run import RunResult
 
 _FILES_SHOWN, _EXCLUSIONS_SHOWN = 40, 10
@@ -22,14 +23,19 @@ def exit_by(result: "Result") -> None:
         raise typer.Exit(1)
 
 
-def show_run(result: "RunResult") -> None:
+def _show_metrics(metrics: "pd.DataFrame") -> None:
     from coverslip.stats.truth import CHANCE
 
-    main = result.metrics[result.metrics["metric"].isin(CHANCE)].drop(columns="fold_sd")
+    main = metrics[metrics["metric"].isin(CHANCE)].drop(columns="fold_sd")
     main = main if main["cohort"].nunique() > 1 else main.drop(columns="cohort")
     for metric, rows in main.groupby("metric", sort=False):
         rows = rows.drop(columns="metric").rename(columns={"value": metric})
         typer.echo(rows.to_string(index=False, float_format="{:.3f}".format) + "\n")
+
+
+def show_run(result: "RunResult | OutcomeResult") -> None:
+    if (metrics := getattr(result, "metrics", None)) is not None:
+        _show_metrics(metrics)
     typer.echo("\n".join([result.summary, *result.warnings, f"Report: {result.report}"]))
     exit_by(result)
 

@@ -11,7 +11,7 @@ from coverslip.cohort.sources import Source, without_suffix
 from coverslip.cohort.table import Table, loosely, patient_columns
 from coverslip.errors import CoverslipError, some
 from coverslip.ledger import Ledger
-from coverslip.settings.sources import SourceSettings
+from coverslip.settings.sources import CohortSettings
 
 FILE, FOLDER = "file", "folder"
 _PARTS, _MOST_PARTS = re.compile(r"\{([^{}/]+)\}|(\*)"), 8
@@ -46,7 +46,7 @@ def _path_table(layout: str, source: Source, ledger: Ledger) -> Table:
 
 
 def with_path_columns(
-    table: Table | None, source: Source, settings: SourceSettings, ledger: Ledger
+    table: Table | None, source: Source, settings: CohortSettings, ledger: Ledger
 ) -> Table | None:
     """Without --layout, a column `folder` that the table lacks is each file's own folder."""
     held = set(map(loosely, table.cells.columns)) if table else set()

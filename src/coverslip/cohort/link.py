@@ -12,7 +12,7 @@ from coverslip.cohort.tcga import tcga_patient
 from coverslip.cohort.where import rows_where
 from coverslip.errors import CoverslipError, count, near_matches, some
 from coverslip.ledger import Ledger
-from coverslip.settings.sources import MAX_MPP, MIN_MPP, SourceSettings
+from coverslip.settings.sources import MAX_MPP, MIN_MPP, CohortSettings
 
 _NEAR_MISSES_SOUGHT = 20
 
@@ -112,7 +112,7 @@ def _select(cohort: Cohort, conditions: dict[str, pd.Series], ledger: Ledger) ->
 def link(
     table: Table,
     source: Source,
-    settings: SourceSettings,
+    settings: CohortSettings,
     ledger: Ledger,
     needs_patients: bool = True,
 ) -> Cohort:

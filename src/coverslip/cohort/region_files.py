@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,14 +14,19 @@ from coverslip.settings.sources import SourceSettings
 from coverslip.slides.annotations import OUTLINE_SUFFIXES, read_outlines
 from coverslip.slides.flat_images import PATCH_SUFFIXES
 from coverslip.slides.regions import Regions
+from coverslip.store.folder import MANIFEST
 
-# The last three are taken up only so that reading them gives advice.
-_SUFFIXES = OUTLINE_SUFFIXES | PATCH_SUFFIXES | {".ndpa", ".qpdata", ".parquet"}
+# The last two are taken up only so that reading them gives advice.
+_SUFFIXES = OUTLINE_SUFFIXES | PATCH_SUFFIXES | {".ndpa", ".qpdata"}
 _DESCRIPTION = re.compile(r"[-_. ](masks?|annotations?|regions?|rois?|tissue)$", re.IGNORECASE)
 
 
-def _by_slide(
-    path: Path | None, flag: str, source: Source, ledger: Ledger
+def files_by_slide(
+    path: Path | None,
+    flag: str,
+    source: Source,
+    ledger: Ledger,
+    suffixes: Collection[str] = _SUFFIXES,
 ) -> dict[str, list[Path]]:
     found: dict[str, list[Path]] = defaultdict(list)
     if path is None:
@@ -34,7 +39,13 @@ def _by_slide(
         return {name: [path] for name in source.samples}
     index, strays = FileIndex(source.samples), []
     slides = {sample.path for sample in source.samples.values()}
-    for file in (f for f in walk(path) if f.suffix.lower() in _SUFFIXES and f not in slides):
+    for file in (
+        f
+        for f in walk(path)
+        if f.suffix.lower() in suffixes
+        and f not in slides
+        and f.name not in (MANIFEST, "view.json")
+    ):
         name = (
             (file.relative_to(path) if path.is_dir() else Path(file.name))
             .with_suffix("")
@@ -71,8 +82,8 @@ def _require_classes(classes: Sequence[str], flag: str, paths: list[Path]) -> No
 
 
 def find_regions(source: Source, settings: SourceSettings, ledger: Ledger) -> dict[str, Regions]:
-    keep = _by_slide(settings.keep_regions, "--keep-regions", source, ledger)
-    exclude = _by_slide(settings.exclude_regions, "--exclude-regions", source, ledger)
+    keep = files_by_slide(settings.keep_regions, "--keep-regions", source, ledger)
+    exclude = files_by_slide(settings.exclude_regions, "--exclude-regions", source, ledger)
     classes = tuple(settings.region_class)
     _require_classes(
         classes,
@@ -89,7 +100,7 @@ def find_annotations(
     source: Source, path: Path, classes: Sequence[str], ledger: Ledger
 ) -> dict[str, list[Path]]:
     """A file that cannot be read costs only its own slide's comparison."""
-    found = dict(_by_slide(path, "--annotations", source, ledger))
+    found = dict(files_by_slide(path, "--annotations", source, ledger))
     _require_classes(classes, "--annotation-class", [p for paths in found.values() for p in paths])
     for sample, paths in list(found.items()):
         try:

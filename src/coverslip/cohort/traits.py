@@ -51,4 +51,7 @@ def as_groups(values: pd.Series) -> pd.Series:
     if values.nunique() <= _FEW_LEVELS:
         return values.map("{:g}".format, na_action="ignore")
     cut = values.median()
-    return (values > cut).map({True: f"over {cut:g}", False: f"up to {cut:g}"}).mask(values.isna())
+    shown = float(f"{cut:.4g}") if abs(cut) < 100 else cut
+    return (
+        (values > cut).map({True: f"over {shown:g}", False: f"up to {shown:g}"}).mask(values.isna())
+    )

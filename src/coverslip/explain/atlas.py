@@ -82,8 +82,8 @@ class Atlas:
 
         if "summary" not in (read_manifest(folder) or {}) or not (folder / ATLAS).is_file():
             raise CoverslipError(
-                f"{folder}: holds no maps of slides. Give the --out folder of a finished `run` or "
-                "`predict` on slides. Repeat one that is from before version 0.3."
+                f"{folder}: holds no maps of slides. Give the --out folder of a finished `run`, "
+                "`predict` or `cells detect`. Repeat one that is from before version 0.3."
             )
         try:
             stored = json.loads((folder / ATLAS).read_bytes())

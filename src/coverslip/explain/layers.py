@@ -16,7 +16,7 @@ _KNEE = 2  # lifts weak evidence a little, without warming a negative slide
 class Layer:
     column: str
     title: str
-    kind: Literal["attention", "evidence", "classes"]
+    kind: Literal["attention", "evidence", "classes", "cells"]
     top: float = 1.0
     """The value with the strongest colour."""
     classes: dict[str, list[int]] = field(default_factory=dict)
@@ -31,8 +31,11 @@ class Layer:
 
     def colours(self, values: np.ndarray) -> np.ndarray:
         """(tiles, 4) RGBA. Cold tiles are the clearer, so that the tissue shows through."""
-        if self.kind == "classes":
-            palette = np.array([[*rgb, 175] for rgb in self.classes.values()], np.uint8)
+        if self.classes:
+            palette = np.array(
+                [[*rgb, 255 if self.kind == "cells" else 175] for rgb in self.classes.values()],
+                np.uint8,
+            )
             return palette[pd.Index(self.classes).get_indexer(values)]
         if self.kind == "evidence":
             heat = np.arcsinh(_KNEE * np.abs(values) / self.top) / np.arcsinh(_KNEE)
@@ -46,7 +49,7 @@ class Layer:
     @property
     def legend(self) -> dict[str, object]:
         """CSS colours from left to right, with the words at either end or at each."""
-        if self.kind == "classes":
+        if self.classes:
             return {
                 "colours": [f"#{bytes(c).hex()}" for c in self.classes.values()],
                 "names": [*self.classes],

@@ -2,18 +2,24 @@
 
 import io
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import shapely
 import tifffile
 
+from coverslip.errors import CoverslipError
 from coverslip.explain.atlas import Case, MapSet, SlideEntry
+from coverslip.explain.layers import Layer
 from coverslip.slides.geojson import to_geojson
 from coverslip.slides.labelled_tiles import tile_boxes
 from coverslip.slides.painting import paint
+from coverslip.store.cells import open_cells
 from coverslip.store.folder import file_name
 
 _PIXELS_A_TILE, _MOST_PX, _LEAST_PX = 16, 8192, 512
+_NUCLEI_A_FILE = 200_000
 
 
 def _for_qupath(tiles: pd.DataFrame, maps: MapSet, case: Case, slide: SlideEntry) -> str:
@@ -53,10 +59,42 @@ def _pyramid(coords: np.ndarray, colours: np.ndarray, case: Case, slide: SlideEn
     return file.getvalue()
 
 
+def _nuclei(path: Path, layer: Layer, slide: SlideEntry) -> Iterator[str]:
+    """In parts, as one giant file would stall QuPath."""
+    with open_cells(path) as file:
+        for batch in file.iter_batches(_NUCLEI_A_FILE):
+            rows = batch.to_pandas()
+            properties = (
+                {
+                    "objectType": "detection",
+                    "classification": {"name": name, "color": layer.classes[name]},
+                }
+                | {"measurements": {"probability": round(chance, 3), "area_um2": round(area, 1)}}
+                for name, chance, area in rows[["class", "probability", "area_um2"]]
+                .to_numpy()
+                .tolist()
+            )
+            # A ring of pixel centres can touch itself, which QuPath refuses.
+            shapes = shapely.from_wkb(rows["outline"])
+            pinched = ~shapely.is_valid(shapes)
+            shapes[pinched] = shapely.buffer(
+                shapely.convex_hull(shapes[pinched]), 0.01, quad_segs=1
+            )
+            yield to_geojson(shapes, properties, slide.origin_px)
+
+
 def map_files(
-    format: str, tiles: pd.DataFrame, maps: MapSet, sample: str, slide: SlideEntry
+    format: str, root: Path, maps: MapSet, sample: str, slide: SlideEntry
 ) -> Iterator[tuple[str, str | bytes]]:
-    case = maps.cases[sample]
+    if maps.layers[0].kind == "cells":
+        if format != "qupath":
+            raise CoverslipError(f"{root}: holds nuclei. Pass --format qupath.")
+        for number, part in enumerate(
+            _nuclei(root / f"{sample}.parquet", maps.layers[0], slide), 1
+        ):
+            yield f"{sample}{f'.part{number}' * (number > 1)}.geojson", part
+        return
+    case, tiles = maps.cases[sample], maps.read(root, sample)
     if format == "qupath":
         yield f"{sample}.geojson", _for_qupath(tiles, maps, case, slide)
         return

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from coverslip.errors import CoverslipError, suggest
 
-POSITIONAL = ("name", "run", "source", "matrix", "table")
+POSITIONAL = ("name", "run", "source", "matrix", "dataset", "table")
 
 
 def listed(value: Any) -> list[Any]:
@@ -36,6 +36,7 @@ Location = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolut
 Locations = Annotated[list[Location], BeforeValidator(listed)]
 Names = Annotated[list[str], BeforeValidator(listed)]
 EncoderNames = Annotated[list[str], BeforeValidator(_encoder_names)]
+EncoderName = Annotated[str, BeforeValidator(lambda value: _encoder_names(value)[0])]
 CommaNames = Annotated[list[str], BeforeValidator(_comma_listed)]
 AnyCase = BeforeValidator(lambda value: value.casefold() if isinstance(value, str) else value)
 Level = Annotated[Literal["sample", "patient"] | None, AnyCase]

@@ -24,7 +24,7 @@ Tissue = Annotated[Literal["detect", "all"], AnyCase]
 TISSUE = "detect tissue and avoid ink, or take all of the slide or regions."
 
 
-class SourceSettings(Options):
+class CohortSettings(Options):
     """What every command that reads a source takes."""
 
     source: Locations = Field(
@@ -42,11 +42,6 @@ class SourceSettings(Options):
     mpp_column: str | None = Field(
         None, description="A column of microns per pixel, which overrides the files' own."
     )
-    keep_regions: Location | None = Field(
-        None, description="Outlines or masks, named like the slides. Tiles lie only inside them."
-    )
-    exclude_regions: Location | None = Field(None, description="The same, for areas to avoid.")
-    region_class: Names = Field([], description="Use only outlines of this class. Repeatable.")
     workers: int | None = Field(
         None, ge=1, le=1024, description="Threads. Default: the cores that this job may use."
     )
@@ -54,6 +49,16 @@ class SourceSettings(Options):
     @property
     def named_columns(self) -> list[str]:
         return [name for name in (self.id, self.patient, self.mpp_column) if name]
+
+
+class SourceSettings(CohortSettings):
+    """And those that read images."""
+
+    keep_regions: Location | None = Field(
+        None, description="Outlines or masks, named like the slides. Tiles lie only inside them."
+    )
+    exclude_regions: Location | None = Field(None, description="The same, for areas to avoid.")
+    region_class: Names = Field([], description="Use only outlines of this class. Repeatable.")
 
 
 class Settings(SourceSettings):

@@ -25,8 +25,13 @@ PATH_SETTINGS = (
 )
 
 
+def is_study_file(source: object) -> bool:
+    return isinstance(source, str | Path) and Path(source).suffix.lower() == ".toml"
+
+
 def read_study_file(path: Path) -> dict[str, Any]:
     """Read a `study.toml`. Its relative paths start at its own folder."""
+    path = path.expanduser()
     try:
         values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
@@ -40,6 +45,10 @@ def read_study_file(path: Path) -> dict[str, Any]:
             return [anchored(item) for item in value]
         return path.parent / Path(value).expanduser() if isinstance(value, str) else value
 
+    for step in (own for own in values.values() if isinstance(own, dict)):
+        local = isinstance(model := step.get("model"), str) and (path.parent / model).exists()
+        names = {*PATH_SETTINGS, "run", "regions", *["model"] * local}
+        step |= {name: anchored(step[name]) for name in names & step.keys()}
     if "sets" in values:
         values["sets"] = [
             n if str(n).casefold() == "tls" else anchored(n) for n in listed(values["sets"])

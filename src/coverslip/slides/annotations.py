@@ -1,4 +1,4 @@
-"""Outlines from QuPath GeoJSON, ASAP XML and Aperio or HALO XML."""
+"""Outlines from QuPath GeoJSON, ASAP XML, Aperio or HALO XML, and GeoParquet."""
 
 import json
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from shapely.geometry import shape
 from coverslip.errors import FileError
 
 GEOJSON_SUFFIXES = frozenset({".geojson", ".json"})
-OUTLINE_SUFFIXES = GEOJSON_SUFFIXES | {".xml"}
+OUTLINE_SUFFIXES = GEOJSON_SUFFIXES | {".xml", ".parquet"}
 _ADVICE = "Export it as QuPath GeoJSON, ASAP XML, Aperio XML or a mask image."
 
 
@@ -26,16 +26,21 @@ class Outline:
     is_hole: bool = False
 
 
+def geojson_label(properties: dict[str, Any]) -> str:
+    label = properties.get("classification") or ""
+    if isinstance(label, dict):
+        label = label.get("name") or ": ".join(label.get("names", ()))
+    return str(label)
+
+
 def _geojson(item: Any) -> Iterator[Outline]:
     if isinstance(item, list) or "features" in item:
         for feature in item if isinstance(item, list) else item["features"]:
             yield from _geojson(feature)
     elif item.get("geometry", item):
-        properties = item.get("properties") or {}
-        label = properties.get("classification") or ""
-        if isinstance(label, dict):
-            label = label.get("name") or ": ".join(label.get("names", ()))
-        yield Outline(shape(item.get("geometry", item)), str(label))
+        yield Outline(
+            shape(item.get("geometry", item)), geojson_label(item.get("properties") or {})
+        )
 
 
 def _points(parent: ElementTree.Element, *tags: str) -> list[tuple[float, ...]]:
@@ -73,12 +78,23 @@ def _aperio(root: ElementTree.Element) -> Iterator[Outline]:
             yield Outline(geometry, region.get("Text") or label, region.get("NegativeROA") == "1")
 
 
+def _geoparquet(path: Path) -> Iterator[Outline]:
+    from coverslip.store.cells import open_cells
+
+    with open_cells(path) as file:
+        table = file.read(["geometry", "class_name"])
+    shapes = shapely.from_wkb(table["geometry"].to_numpy())
+    return map(Outline, shapes, map(str, table["class_name"].to_pylist()))
+
+
 def read_outlines(path: Path) -> list[Outline]:
     if path.suffix.lower() not in OUTLINE_SUFFIXES:
         raise FileError(f"{path}: {path.suffix} annotations are not supported. {_ADVICE}")
     try:
         if path.suffix.lower() in GEOJSON_SUFFIXES:
             return list(_geojson(json.loads(path.read_bytes())))
+        if path.suffix.lower() == ".parquet":
+            return list(_geoparquet(path))
         root = ElementTree.fromstring(path.read_bytes())
         return list({"ASAP_Annotations": _asap, "Annotations": _aperio}[root.tag](root))
     except (

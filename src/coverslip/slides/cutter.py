@@ -40,14 +40,15 @@ class Cutter:
             chunk = np.array([level.chunk_width, level.chunk_height])
             shape = -(-level.height // level.chunk_height), -(-level.width // level.chunk_width)
             uses = self._uses.setdefault((grid.level, grid.reduction), np.zeros(shape, np.int32))
-            first = grid.cells * grid.read_px // chunk
-            last = ((grid.cells + 1) * grid.read_px - 1) // chunk
+            margin = grid.decoded_margin_px * grid.reduction
+            first = (grid.cells * grid.read_px - margin).clip(0) // chunk
+            last = ((grid.cells + 1) * grid.read_px + margin - 1) // chunk
             for (left, top), (right, bottom) in zip(first.tolist(), last.tolist(), strict=True):
                 uses[top : bottom + 1, left : right + 1] += 1
 
     def cut(self, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
         """Return (tiles, side, side, 3) uint8 RGB, and which of them are undamaged."""
-        tiles = np.empty((len(grid.cells), grid.tile_px, grid.tile_px, 3), np.uint8)
+        tiles = np.empty((len(grid.cells), grid.side_px, grid.side_px, 3), np.uint8)
         cells = grid.cells.tolist()
         sound = [
             not self.cut_into(tile, grid, *cell) for tile, cell in zip(tiles, cells, strict=True)
@@ -56,16 +57,19 @@ class Cutter:
 
     def cut_into(self, tile: np.ndarray, grid: Grid, column: float, row: float) -> list[Box]:
         """Fill `tile`, and return the parts of it that were damaged, which look like glass."""
-        side = grid.read_px // grid.reduction
-        canvas = tile if side == grid.tile_px else np.empty((side, side, 3), np.uint8)
+        stride, margin = grid.read_px // grid.reduction, grid.decoded_margin_px
+        left, top, side = (
+            round(column * stride) - margin,
+            round(row * stride) - margin,
+            stride + 2 * margin,
+        )
+        canvas = tile if side == grid.side_px else np.empty((side, side, 3), np.uint8)
         damage, covered = [], 0
         pieces = []
-        for key, inside, place in self._overlaps(
-            grid, round(column * side), round(row * side), side
-        ):
+        for key, inside, place in self._overlaps(grid, left, top, side):
             chunk = self._take(key)
             if chunk.damaged:
-                scale = grid.tile_px / side
+                scale = grid.side_px / side
                 damage.append(Box(*(int(np.ceil(value * scale)) for value in place)))
             elif chunk.pixels is not None:
                 pieces.append((place, chunk.pixels[inside]))
@@ -75,7 +79,7 @@ class Cutter:
         for (x, y, width, height), pixels in pieces:
             canvas[y : y + height, x : x + width] = pixels
         if canvas is not tile:
-            method = cv2.INTER_AREA if side > grid.tile_px else cv2.INTER_LINEAR
+            method = cv2.INTER_AREA if side > grid.side_px else cv2.INTER_LINEAR
             cv2.resize(canvas, tile.shape[:2], dst=tile, interpolation=method)
         if self.slide.convert_colour:
             tile[:] = self.slide.convert_colour(tile)
@@ -92,9 +96,9 @@ class Cutter:
         bottom = min(y + side, -(-level.height // reduction))
         if right <= x or bottom <= y:
             return
-        for row in range(y // height, -(-bottom // height)):
+        for row in range(max(y, 0) // height, -(-bottom // height)):
             y0, y1 = max(y, row * height), min(bottom, (row + 1) * height)
-            for column in range(x // width, -(-right // width)):
+            for column in range(max(x, 0) // width, -(-right // width)):
                 x0, x1 = max(x, column * width), min(right, (column + 1) * width)
                 inside = (
                     slice(y0 - row * height, y1 - row * height),

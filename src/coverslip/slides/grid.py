@@ -9,13 +9,25 @@ from coverslip.errors import FileError
 from coverslip.slides.slide import Level, Slide
 
 SCALE_TOLERANCE = 0.02
-MAX_ENLARGEMENT = 1.5
 MAX_TILES, MAX_READ_PX = 5_000_000, 16_384
 
 
 class Tiling(NamedTuple):
     tile_px: int
     mpp: float
+
+
+@dataclass(frozen=True)
+class Cutting:
+    """The defaults suit encoders."""
+
+    margin_px: int = 0
+    """Context on every side of a tile, which its neighbours share."""
+    least_tissue: float = 0.25
+    most_enlargement: float = 1.5
+
+
+FOR_ENCODERS = Cutting()
 
 
 @dataclass(frozen=True)
@@ -30,6 +42,16 @@ class Grid:
     """How much of the shrinking the decoder does."""
     cells: np.ndarray
     """(tiles, 2): column and row of each tile, row by row, which is also the file's order."""
+    margin_px: int = 0
+
+    @property
+    def side_px(self) -> int:
+        """As delivered."""
+        return self.tile_px + 2 * self.margin_px
+
+    @property
+    def decoded_margin_px(self) -> int:
+        return round(self.margin_px * (self.read_px // self.reduction) / self.tile_px)
 
     @property
     def span0_px(self) -> float:
@@ -76,13 +98,15 @@ def cover(slide: Slide, level: int, read_px: int, tile_px: int) -> Grid:
     return grid_of(slide, level, read_px, tile_px, np.c_[columns.ravel(), rows.ravel()])
 
 
-def tile_geometry(slide: Slide, slide_mpp: float, tiling: Tiling) -> tuple[int, int]:
+def tile_geometry(
+    slide: Slide, slide_mpp: float, tiling: Tiling, cutting: Cutting = FOR_ENCODERS
+) -> tuple[int, int]:
     """The level to read, and a tile's side in its pixels."""
     downsample = tiling.mpp / slide_mpp
-    if downsample < 1 / MAX_ENLARGEMENT:
+    if downsample < 1 / cutting.most_enlargement:
         raise FileError(
             f"{slide.path}: scanned at {slide_mpp:.3g} µm/px, too coarse for tiles at "
-            f"{tiling.mpp:g} µm/px. Use a finer scan, or a coarser --mpp."
+            f"{tiling.mpp:g} µm/px. Use a finer scan, or a coarser --mpp or model."
         )
     level = best_level(slide, downsample)
     factor = downsample / slide.levels[level].downsample
@@ -104,5 +128,8 @@ def tile_geometry(slide: Slide, slide_mpp: float, tiling: Tiling) -> tuple[int, 
     return level, read_px
 
 
-def plan_grid(slide: Slide, slide_mpp: float, tiling: Tiling) -> Grid:
-    return cover(slide, *tile_geometry(slide, slide_mpp, tiling), tiling.tile_px)
+def plan_grid(
+    slide: Slide, slide_mpp: float, tiling: Tiling, cutting: Cutting = FOR_ENCODERS
+) -> Grid:
+    grid = cover(slide, *tile_geometry(slide, slide_mpp, tiling, cutting), tiling.tile_px)
+    return replace(grid, margin_px=cutting.margin_px)

@@ -21,7 +21,7 @@ def share_inside(boxes: np.ndarray, area: shapely.Geometry) -> np.ndarray:
     return shares
 
 
-def _without_nested(areas: dict[str, shapely.Geometry]) -> dict[str, shapely.Geometry]:
+def without_nested(areas: dict[str, shapely.Geometry]) -> dict[str, shapely.Geometry]:
     """An outline drawn inside one of another class, such as necrosis in tumour, takes its place."""
     parts = [(name, part) for name, area in areas.items() for part in shapely.get_parts(area)]
     tree, kept = shapely.STRtree([part for _, part in parts]), {name: [] for name in areas}  # type: ignore[var-annotated]
@@ -40,7 +40,7 @@ def label_tiles(boxes: np.ndarray, areas: dict[str, shapely.Geometry]) -> np.nda
     """Empty for a tile that is not plainly in one class."""
     if not areas:
         return np.full(len(boxes), "")
-    shares = np.array([share_inside(boxes, area) for area in _without_nested(areas).values()])
+    shares = np.array([share_inside(boxes, area) for area in without_nested(areas).values()])
     top = shares.max(axis=0)
     plain = (top >= _INSIDE) & (shares.sum(axis=0) - top <= _OTHERS)
     return np.where(plain, np.array(list(areas))[shares.argmax(axis=0)], "")

@@ -1,6 +1,7 @@
 """One colour on each tile, placed by its coordinates. All pictures of maps come from here."""
 
 from collections.abc import Sequence
+from itertools import cycle
 
 import cv2
 import numpy as np
@@ -9,6 +10,9 @@ import shapely
 from coverslip.slides.preview import Preview
 
 OUTLINE_RGB = (0, 170, 60)
+# Bright, and far from the pink and purple of H&E.
+_CELL_RGB = [(255, 215, 0), (0, 200, 60), (230, 20, 20), (0, 110, 255), (0, 225, 225)]
+_CELL_RGB += [(255, 130, 0), (20, 20, 20), (150, 255, 0), (130, 80, 20), (128, 128, 128)]
 
 
 def paint(
@@ -48,3 +52,7 @@ def draw_outlines(preview: Preview, area: shapely.Geometry) -> np.ndarray:
     lines = [np.rint((shapely.get_coordinates(r) - origin) * scale).astype(np.int32) for r in rings]
     width = max(max(preview.rgb.shape) // 250, 1)
     return cv2.polylines(preview.rgb.copy(), lines, True, OUTLINE_RGB, width, cv2.LINE_AA)
+
+
+def cell_colours(classes: Sequence[str]) -> dict[str, list[int]]:
+    return {name: list(rgb) for name, rgb in zip(classes, cycle(_CELL_RGB))}

@@ -82,6 +82,6 @@ def read_preview(path: Path) -> Preview | None:
             group["tissue"][()] > 0,
             group["ink"][()] > 0,
             group.attrs["box0_px"],
-            len(file["features"]),
+            len(file["features"]) if "features" in file else int(file.attrs["tiles"]),
             {why: int(file.attrs[f"{why}_tiles"]) for why in DROP_REASONS},
         )

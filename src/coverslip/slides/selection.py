@@ -3,10 +3,10 @@
 import cv2
 import numpy as np
 
-from coverslip.slides.grid import Grid
+from coverslip.slides.grid import FOR_ENCODERS, Grid
 from coverslip.slides.overview import Overview
 
-MIN_TISSUE_SHARE, MIN_KEPT_SHARE, MAX_AVOIDED_SHARE = 0.25, 0.5, 0.05
+MIN_KEPT_SHARE, MAX_AVOIDED_SHARE = 0.5, 0.05
 
 
 def share_on(mask: np.ndarray, grid: Grid, overview: Overview) -> np.ndarray:
@@ -26,9 +26,14 @@ def _enough(share: np.ndarray, needed: float) -> np.ndarray:
 
 
 def choose_tiles(
-    grid: Grid, overview: Overview, tissue: np.ndarray, keep: np.ndarray | None, avoid: np.ndarray
+    grid: Grid,
+    overview: Overview,
+    tissue: np.ndarray,
+    keep: np.ndarray | None,
+    avoid: np.ndarray,
+    least_tissue: float = FOR_ENCODERS.least_tissue,
 ) -> Grid:
     if keep is not None:
         grid = grid.select(_enough(share_on(keep, grid, overview), MIN_KEPT_SHARE))
-    grid = grid.select(_enough(share_on(tissue, grid, overview), MIN_TISSUE_SHARE))
+    grid = grid.select(_enough(share_on(tissue, grid, overview), least_tissue))
     return grid.select(share_on(avoid, grid, overview) <= MAX_AVOIDED_SHARE)

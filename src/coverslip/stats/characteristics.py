@@ -19,6 +19,22 @@ def _p_value(values: pd.Series, groups: pd.Series) -> float:
     return (stats.fisher_exact if counts.shape == (2, 2) else stats.chi2_contingency)(counts).pvalue
 
 
+def association(one: pd.Series, other: pd.Series) -> dict[str, object]:
+    """Spearman's test for two numbers, and else that of the characteristics."""
+    from scipy.stats import spearmanr
+
+    both = pd.concat([one, other], axis=1).dropna()
+    numeric = [own for _, own in both.items() if own.dtype.kind == "f"]
+    if len(numeric) == 2 and both.nunique().min() > 1:
+        rho, p = spearmanr(both)
+        return {"n": len(both), "test": "Spearman", "rho": rho, "p": p}
+    values, groups = sorted((own for _, own in both.items()), key=lambda own: own.dtype.kind != "f")
+    test = (
+        "Kruskal-Wallis" if numeric else "Fisher" if (both.nunique() == 2).all() else "chi-squared"
+    )
+    return {"n": len(both), "test": test, "rho": np.nan, "p": _p_value(values, groups)}
+
+
 def _summaries(values: pd.Series, levels: list[str]) -> dict[str, str]:
     def share(rows: pd.Series) -> str:
         return f"{rows.sum():,} ({rows.mean():.0%})"

@@ -38,20 +38,49 @@ class PartialLikelihood:
         shifted, hazard = self._hazards(predictor)
         return float(shifted[self._cases].sum() - np.log(self._risk_sums(hazard)).sum())
 
-    def derivatives(self, x: np.ndarray, beta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The gradient and the information."""
+    def derivatives(
+        self, x: np.ndarray, beta: np.ndarray, weights: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient and the information. `weights`, one a sample, scale each event's terms."""
         _, hazard = self._hazards(x @ beta)
         x, total = x[self._order], self._risk_sums(hazard)
-        exposure = np.r_[0, (1 / total).cumsum()][self._passed]
-        relief = np.r_[0, (self._removed / total).cumsum()]
+        events = self._event * (1.0 if weights is None else weights[self._order])
+        own = events[self._cases]
+        exposure = np.r_[0, (own / total).cumsum()][self._passed]
+        relief = np.r_[0, (own * self._removed / total).cumsum()]
         exposure[self._cases] -= relief[self._tied[1]] - relief[self._tied[0]]
         expected = hazard * exposure
         means = self._risk_sums(hazard[:, None] * x) / total[:, None]
-        return (self._event - expected) @ x, (x.T * expected) @ x - means.T @ means
+        return (events - expected) @ x, (x.T * expected) @ x - (means.T * own) @ means
 
     def baseline(self, predictor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The times of the events, and the cumulative hazard at a predictor of 0."""
         return self._case_times, (1 / self._risk_sums(np.exp(predictor[self._order]))).cumsum()
+
+
+class Stratified:
+    """Each stratum has a baseline hazard of its own."""
+
+    def __init__(
+        self, time: np.ndarray, event: np.ndarray, strata: np.ndarray, *, efron: bool = True
+    ) -> None:
+        self._parts = [
+            (rows, PartialLikelihood(time[rows], event[rows], efron=efron))
+            for rows in (np.flatnonzero(strata == name) for name in np.unique(strata[event]))
+        ]
+
+    def value(self, predictor: np.ndarray) -> float:
+        return sum(part.value(predictor[rows]) for rows, part in self._parts)
+
+    def derivatives(
+        self, x: np.ndarray, beta: np.ndarray, weights: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        each = [
+            part.derivatives(x[rows], beta, None if weights is None else weights[rows])
+            for rows, part in self._parts
+        ]
+        gradient, information = (np.sum(own, axis=0) for own in zip(*each, strict=True))
+        return gradient, information
 
 
 @dataclass(frozen=True)
@@ -67,7 +96,7 @@ class CoxFit:
 
 def fit_cox(
     x: np.ndarray,
-    likelihood: PartialLikelihood,
+    likelihood: PartialLikelihood | Stratified,
     penalty: float = 0.0,
     start: np.ndarray | None = None,
 ) -> CoxFit:

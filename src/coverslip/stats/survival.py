@@ -47,12 +47,16 @@ def kaplan_meier(time: np.ndarray, event: np.ndarray, *, of_censoring: bool = Fa
 
 
 def log_rank(time: np.ndarray, event: np.ndarray, group: np.ndarray) -> float:
-    """The statistic for two groups, which is chi-squared with one degree of freedom."""
+    """Chi-squared, with one degree of freedom fewer than there are groups."""
     times, ended = np.unique(time[event], return_counts=True)
-    left = at_risk(time, times)
-    share = at_risk(time[group], times) / left
-    variance = (ended * share * (1 - share) * (left - ended) / np.maximum(left - 1, 1)).sum()
-    return float((event[group].sum() - ended @ share) ** 2 / variance) if variance else np.nan
+    left, members = at_risk(time, times), group == np.unique(group)[1:, None]
+    shares = np.array([at_risk(time[own], times) / left for own in members]).reshape(
+        len(members), len(times)
+    )
+    spread = ended * (left - ended) / np.maximum(left - 1, 1)
+    variance = np.diag(shares @ spread) - (shares * spread) @ shares.T
+    excess = (members & event).sum(axis=1) - shares @ ended
+    return float(excess @ np.linalg.pinv(variance) @ excess) if variance.any() else np.nan
 
 
 def concordant_pairs(

@@ -11,7 +11,7 @@ from coverslip.errors import FileError
 from coverslip.settings.sources import MIN_FOCUS
 from coverslip.slides.cutter import Cutter
 from coverslip.slides.formats import open_slide
-from coverslip.slides.grid import Grid, Tiling, plan_grid
+from coverslip.slides.grid import FOR_ENCODERS, Cutting, Grid, Tiling, plan_grid
 from coverslip.slides.overview import read_overview
 from coverslip.slides.preview import Preview, make_preview
 from coverslip.slides.quality import TileFilter
@@ -60,6 +60,7 @@ class SlideJob:
     regions: Regions = field(default_factory=Regions)
     calibrate: Callable[[np.ndarray], Any] | None = None
     """Given a sample of the slide's tiles before any batch. Its result goes into the plan."""
+    cutting: Cutting = FOR_ENCODERS
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +91,7 @@ def sample_tiles(slide: Slide, grid: Grid) -> np.ndarray:
 
 
 def _find_tiles(slide: Slide, job: SlideJob) -> tuple[dict[Tiling, Grid], Preview]:
-    grids = {tiling: plan_grid(slide, job.mpp, tiling) for tiling in job.tilings}
+    grids = {tiling: plan_grid(slide, job.mpp, tiling, job.cutting) for tiling in job.tilings}
     overview = read_overview(slide, job.mpp)
     if overview.damaged.mean() > 0.5:
         raise FileError(f"{job.path}: most of it cannot be decoded. Copy or export it again.")
@@ -105,7 +106,7 @@ def _find_tiles(slide: Slide, job: SlideJob) -> tuple[dict[Tiling, Grid], Previe
         tissue, ink = find_tissue(overview.rgb, overview.mpp)
     keep, exclude = job.regions.masks(slide, overview)
     # Damage may hide tissue, so its tiles are tried, and counted if they fail.
-    masks = tissue | overview.damaged, keep, exclude | ink
+    masks = tissue | overview.damaged, keep, exclude | ink, job.cutting.least_tissue
     grids = {tiling: choose_tiles(grid, overview, *masks) for tiling, grid in grids.items()}
     used = tissue & ~exclude & (True if keep is None else keep)
     preview = make_preview(overview, used, ink)

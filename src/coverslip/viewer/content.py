@@ -1,5 +1,7 @@
 """What the viewer shows. Slides and maps are asked for by number, so no request names a file."""
 
+import threading
+from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -20,10 +22,22 @@ from coverslip.slides.grid import best_level
 from coverslip.slides.painting import OUTLINE_RGB, paint
 from coverslip.slides.preview import Preview, read_preview, to_jpeg
 from coverslip.slides.slide import Slide
+from coverslip.viewer.nuclei import NucleiLayer
 
 TILE_PX = 256
 _MOST_SHRINKING = 6  # beyond that, as without a pyramid, the stored small picture stands in
-_TOP_TILES, _KEPT_OPEN = 6, 8
+_TOP_TILES, _KEPT = 6, 8
+
+
+def _remembered(read: Callable[..., Any], most: int) -> Callable[..., Any]:
+    """A browser asks for six tiles at once, and only the first should read the file."""
+    cached, turn = lru_cache(most)(read), threading.Lock()
+
+    def in_turn(*key: int) -> Any:
+        with turn:
+            return cached(*key)
+
+    return in_turn
 
 
 def _png(rgba: np.ndarray) -> bytes:
@@ -61,8 +75,8 @@ class Content:
             if not any(self._paths):
                 raise CoverslipError(f"{moved}: holds none of the run's slides. Check --slides.")
         # A slide that drops out is closed when its last reader is done with it.
-        for name in ("_slide", "_preview", "_map"):
-            setattr(self, name, lru_cache(_KEPT_OPEN)(getattr(self, name)))
+        for name, most in (("_slide", _KEPT), ("_preview", _KEPT), ("_map", _KEPT), ("_nuclei", 1)):
+            setattr(self, name, _remembered(getattr(self, name), most))
 
     def _slide(self, number: int) -> Slide | str:
         """Or why it cannot be shown."""
@@ -86,6 +100,13 @@ class Content:
         tiles = own.read(self._folder, self._samples[number])
         values = tiles[own.layers[layer].column].to_numpy()
         return tiles[["x", "y"]].to_numpy(), values, own.layers[layer].colours(values)
+
+    def _nuclei(self, maps: int, number: int) -> NucleiLayer:
+        path, (layer,) = (
+            self._folder / f"{self._samples[number]}.parquet",
+            self._atlas.maps[maps].layers,
+        )
+        return NucleiLayer(path, layer, self._entries[number].mpp)
 
     def index(self) -> dict[str, Any]:
         """Each set of maps lists its slides with the worst errors first."""
@@ -142,12 +163,14 @@ class Content:
         return (self._folder / name).read_bytes()
 
     def heat(self, maps: int, number: int, layer: int, step: int, column: int, row: int) -> bytes:
+        if self._atlas.maps[maps].layers[layer].kind == "cells":
+            return _png(self._nuclei(maps, number).paint(_box(step, column, row), TILE_PX))
         span = self._atlas.maps[maps].cases[self._samples[number]].span0_px
         coords, _, colours = self._map(maps, number, layer)
         return _png(paint(coords, span, colours, _box(step, column, row), (TILE_PX, TILE_PX)))
 
     def top(self, maps: int, number: int, layer: int) -> dict[str, Any]:
-        if self._atlas.maps[maps].layers[layer].kind == "classes":
+        if self._atlas.maps[maps].layers[layer].classes:
             return {}
         coords, values, _ = self._map(maps, number, layer)
         return {

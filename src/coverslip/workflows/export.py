@@ -66,13 +66,12 @@ def _export_maps(settings: ExportSettings) -> ExportResult:
     if not chosen:
         pairs = sorted({f"--encoder {maps.encoder} --model {maps.model}" for maps in atlas.maps})
         raise CoverslipError(f"{settings.source}: has no such maps. Choose from {some(pairs, 20)}.")
-    folders = {maps.folder.partition("/")[2]: maps for maps in chosen.values()}
+    folders = {maps.folder.partition("/")[2] or "nuclei": maps for maps in chosen.values()}
     out = OutputFolder(settings.out, "export", {name.partition("/")[0] for name in folders})
     for folder, maps in folders.items():
         for sample in maps.cases:
-            tiles = maps.read(settings.source, sample)
             for name, content in map_files(
-                settings.format, tiles, maps, sample, atlas.slides[sample]
+                settings.format, settings.source, maps, sample, atlas.slides[sample]
             ):
                 out.write(f"{folder}/{name}", content)
     out.finish({"format": settings.format})

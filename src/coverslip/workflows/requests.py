@@ -10,14 +10,16 @@ import pandas as pd
 
 from coverslip.cohort.join import join
 from coverslip.cohort.table import Table, read_table, table_from_frame
+from coverslip.errors import CoverslipError
 from coverslip.ledger import Ledger
 from coverslip.settings.analyses import SignatureSettings
-from coverslip.settings.sources import SourceSettings
-from coverslip.settings.study_file import read_study_file
+from coverslip.settings.outcomes import OutcomeSettings
+from coverslip.settings.sources import CohortSettings
+from coverslip.settings.study_file import is_study_file, read_study_file
 
 Paths = str | Path | Sequence[str | Path] | None
 Tables: TypeAlias = Paths | pd.DataFrame | Sequence[str | Path | pd.DataFrame]
-Chosen = TypeVar("Chosen", bound=SourceSettings | SignatureSettings)
+Chosen = TypeVar("Chosen", bound=CohortSettings | SignatureSettings | OutcomeSettings)
 
 
 @dataclass(frozen=True)
@@ -43,8 +45,10 @@ def parse_request(
     frames = {i: item for i, item in enumerate(tables) if isinstance(item, pd.DataFrame)}
     names = [frame_name(i) if i in frames else item for i, item in enumerate(tables)]
     given = {k: v for k, v in {"table": names or None, **options}.items() if v is not None}
-    if isinstance(source, str | Path) and Path(source).suffix.lower() == ".toml":
-        stored = read_study_file(Path(source).expanduser())
+    if is_study_file(source):
+        stored = read_study_file(Path(str(source)))
+        if "detect" in stored:
+            raise CoverslipError(f"{source}: is a study of cells, which only `run` takes.")
         ignored = [*ignored, *["positive"] * ("target" in given)]  # it was the old target's
         values = {name: value for name, value in stored.items() if name not in ignored} | given
     else:

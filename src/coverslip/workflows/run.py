@@ -29,6 +29,7 @@ from coverslip.report.pages import versions
 from coverslip.report.run_page import write_run_page
 from coverslip.runtime.device import choose_device
 from coverslip.settings.study import Study
+from coverslip.settings.study_file import is_study_file, read_study_file
 from coverslip.store.folder import OutputFolder, read_manifest
 from coverslip.workflows.comparing import asked_models, compare
 from coverslip.workflows.explaining import explain
@@ -58,8 +59,22 @@ class RunResult(Result):
     ranking: pd.DataFrame
 
 
-def run(source: Paths = None, table: Tables = None, **options: Any) -> RunResult:
-    """Carry out a study. `source` may be a `study.toml`; the keywords are those of `Study`."""
+def run(source: Paths = None, table: Tables = None, **options: Any) -> Any:
+    """Carry out a study. `source` may be a `study.toml`; the keywords are those of `Study`.
+
+    It returns a `RunResult`, or for the study of cells, that of `outcomes`.
+    """
+    if is_study_file(source) and "detect" in (stored := read_study_file(path := Path(str(source)))):
+        from coverslip.workflows.cells_study import run_cells_study
+
+        given = {
+            name: value for name, value in {"table": table, **options}.items() if value is not None
+        }
+        return run_cells_study(stored | given, path)
+    return run_study(source, table, options)
+
+
+def run_study(source: Paths, table: Tables, options: dict[str, Any]) -> RunResult:
     request, ledger = parse_request(Study, source, table, options), Ledger()
     study = request.settings
     if not (study.target or study.survival_columns):

@@ -14,6 +14,7 @@ from coverslip.learn.predictor import Card, Predictor
 from coverslip.learn.registry import model_name
 from coverslip.settings.commands import PredictSettings
 from coverslip.store.folder import read_manifest
+from coverslip.workflows.srma import srma_predictor
 
 
 def _summary(run: Path) -> dict[str, Any]:
@@ -27,6 +28,8 @@ def _summary(run: Path) -> dict[str, Any]:
 
 def best_predictors(settings: PredictSettings) -> list[Predictor]:
     """For each target and cohort, the best cross-validated pair that the settings allow."""
+    if settings.run.is_file() and settings.run.suffix.lower() in (".pth", ".pt"):
+        return [srma_predictor(settings.run)]
     ranked = [Predictor.load(settings.run / "models" / m) for m in _summary(settings.run)["models"]]
     model = settings.model and model_name(settings.model)
     best: dict[tuple[str, str], Predictor] = {}
@@ -53,6 +56,8 @@ def best_predictors(settings: PredictSettings) -> list[Predictor]:
 
 
 def _encoder(name: str, settings: PredictSettings) -> AnyEncoder:
+    if settings.run.is_file():
+        return find_encoder(name)
     then = _summary(settings.run).get("weights", {}).get(name)
     folder = settings.weights or (Path(then) if then and Path(then).exists() else None)
     if not name.startswith(FOLDER):

@@ -169,6 +169,7 @@ function showList() {
   $("slides").replaceChildren(...cases.map((own, place) => element("li", {}, row(own, place))));
   $("layer").replaceChildren(...layers.map(({ title }, value) => new Option(title, value)));
   $("layer").value = "";
+  $("order").hidden = !cases.some((own) => own.error);
   filterList();
   // Another model opens on the same slide and place, so that the two can be compared.
   open(Math.max(cases.findIndex((own) => own.slide === state.opened?.slide), 0));

@@ -1,0 +1,1 @@
+"""Nuclei: finding them, learning to, and scoring the immune cells around a tumour."""

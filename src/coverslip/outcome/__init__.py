@@ -1,0 +1,1 @@
+"""Any columns of a table against survival."""
