@@ -14,7 +14,7 @@ demo: install
 	$(BIN)/coverslip demo
 
 test: install
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .
@@ -36,6 +36,8 @@ benchmark: install .peers/installed
 	$(BIN)/python benchmarks/training.py
 	$(BIN)/python benchmarks/probes.py
 	$(BIN)/python benchmarks/viewer.py
+	$(BIN)/python benchmarks/cells.py
+	$(BIN)/python benchmarks/robustness.py
 	$(BIN)/python benchmarks/simulations.py
 
 benchmark-gpu: install

@@ -10,6 +10,7 @@ import numpy as np
 import openslide
 import pandas as pd
 import tifffile
+import torch
 from PIL import Image
 from shapely.geometry import mapping
 from typer.testing import CliRunner
@@ -238,3 +239,8 @@ def write_regions(path, shapes):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(features))
     return path
+
+
+class Colours(torch.nn.Module):
+    def forward(self, images):
+        return torch.cat([images.mean(dim=(2, 3)), images.std(dim=(2, 3))], dim=1)

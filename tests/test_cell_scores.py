@@ -155,7 +155,13 @@ def test_patients_pool_counts_and_no_denominator_is_missing(cohort_of_cells, tmp
     ) == pytest.approx(expected)
     assert patients.loc["q", "eosinophil_front_50um"] == 0
 
-    write_regions(tmp_path / "drawn/a.geojson", {"": shapely.LineString([(0, 0), (0, 1500)])})
+    write_regions(
+        tmp_path / "drawn/a.geojson",
+        {
+            "Front": shapely.LineString([(0, 0), (0, 1500)]),
+            "": shapely.LineString([(500, 0), (700, 0)]),
+        },
+    )
     options |= {"regions": [tmp_path / "regions", tmp_path / "drawn"], "front_um": 100}
     drawn = coverslip.score_cells(tmp_path / "cells", **options)
     cells = pd.read_csv(tmp_path / "cells/a.csv").query("`class` == 'epithelial'")
@@ -209,3 +215,32 @@ def test_real_qupath_cells(data):
     assert [len(read_cells(path, 0.5, []).xy_px) for path in paths] == [121, 2]
     tiles = (data / "annotations/model_tiles").glob("*_cells.json")
     assert sum(len(read_cells(path, 0.5, []).xy_px) for path in tiles) == 1362
+
+
+def test_classes_and_regions_as_pathologists_name_them(tmp_path):
+    rng = np.random.default_rng(0)
+    cells = pd.DataFrame(rng.uniform(0, 1200, (3000, 2)), columns=["x", "y"])
+    tumour = (cells["x"] < 1000) & (rng.random(3000) < 0.8)
+    left, right = shapely.box(0, 0, 1000, 1200), shapely.box(1000, 0, 1500, 1200)
+    spellings = {
+        "plain": ("Tumor", "lymphocyte", "Tumor", "Stroma"),
+        "free": ("Tumor: Positive", "Lymphocytes", "Invasive carcinoma 2", "Tumour stroma"),
+        "negated": ("Tumor", "lymphocyte", "Non-tumor", "Stroma"),
+    }
+    (tmp_path / "cells").mkdir()
+    for name, (kind, other, mass, host) in spellings.items():
+        own = cells.assign(cell_type=np.where(tumour, kind, other))
+        pd.concat([own, own[:50]]).to_csv(tmp_path / f"cells/{name}.csv", index=False)
+        write_regions(tmp_path / f"regions/{name}.geojson", {mass: left, host: right})
+    own.assign(Image=["a", "b"] * 1500).to_csv(tmp_path / "cells/two.csv", index=False)
+    cells.assign(cell_type="Tumor").to_csv(tmp_path / "cells/halved.csv", index=False)
+    halved = {"Tumor": shapely.box(0, 0, 500, 600), "Stroma": shapely.box(500, 0, 750, 600)}
+    write_regions(tmp_path / "regions/halved.geojson", halved)
+    result = coverslip.score_cells(
+        tmp_path / "cells", regions=tmp_path / "regions", slide_mpp=1, out=tmp_path / "o"
+    )
+    scores, slides = result.scores.set_index("sample"), result.slides.set_index("sample")
+    assert np.array_equal(scores.loc["plain", "score"], scores.loc["free", "score"])
+    assert set(slides["tumour_cells"]) == {tumour.sum()}
+    assert list(slides.loc[list(spellings), "border"]) == ["automatic", "automatic", "none"]
+    assert sorted(result.failed) == ["halved", "two"] and "Non-tumor" in result.report.read_text()

@@ -163,7 +163,7 @@ def test_a_planted_effect_at_the_front_is_found_from_slides_to_ratio(model, tmp_
         "views = 4": 'views = 1\ntissue = "all"',
         "front_um = 500": "front_um = 150",
         "# regions": "regions",
-        'front_50um", "iel_whole_20um"': 'front_20um", "eosinophil_centre_20um"',
+        'front_50um", "iel_whole_12um"': 'front_20um", "eosinophil_centre_20um"',
     }.items():
         text = text.replace(old, new)
     study.write_text(text)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import coverslip
-from coverslip.settings import cells
+from coverslip.settings import cells, variation
 from coverslip.settings.analyses import SignatureSettings
 from coverslip.settings.commands import PatchSettings, PredictSettings
 from coverslip.settings.outcomes import OutcomeSettings
@@ -18,6 +18,7 @@ def test_the_reference_names_every_setting_and_function():
     named = set(re.findall(r"`(?:coverslip\.)?(\w+)", (ROOT / "docs/reference.md").read_text()))
     models = [CheckSettings, PredictSettings, PatchSettings, SignatureSettings, OutcomeSettings]
     models += [cells.DetectSettings, cells.ScoreSettings, cells.TrainSettings]
+    models += [variation.RobustnessSettings, variation.HardenSettings, variation.DriftSettings]
     assert {name for model in models for name in model.model_fields} | {*coverslip.__all__} <= named
 
 

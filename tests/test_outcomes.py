@@ -194,6 +194,9 @@ def test_separation_and_copies_are_flagged_not_estimated(patients, analyse):
         ),
         (lambda t: t.assign(dead=t["dead"] + 1), {}, "--event-value"),
         (lambda t: t.assign(age=50), {}, "has one value"),
+        (lambda t: t.assign(age=t["age"].mask(t.index < 9, -999)), {}, "a code for unknown"),
+        (lambda t: t.assign(age=(t["age"] % 2).mask(t.index < 9, 9)), {}, "a code for unknown"),
+        (lambda t: t.assign(censored=1 - t["dead"]), {"event": "censored"}, "says the opposite"),
         (lambda t: t, {"covariate": "months"}, "is the outcome"),
         (lambda t: t, {"covariate": "stage", "baseline": "stage=IV"}, "no level 'IV'"),
     ],
@@ -201,3 +204,15 @@ def test_separation_and_copies_are_flagged_not_estimated(patients, analyse):
 def test_unsound_tables_are_refused(patients, analyse, change, options, message):
     with pytest.raises(coverslip.CoverslipError, match=message):
         analyse(change(patients), **SURVIVAL | {"covariate": "age"} | options)
+
+
+def test_yes_stands_against_no_however_it_is_spelled(patients, analyse):
+    common = patients["age"] > 50
+    spelled = np.where(
+        patients.index % 2, np.where(common, "Y", "N"), np.where(common, "yes", "No")
+    )
+    ratios = [
+        analyse(patients.assign(smoker=own), covariate="smoker", **SURVIVAL).cox["hr"].iloc[0]
+        for own in (spelled, common * 1)
+    ]
+    assert ratios[0] == pytest.approx(ratios[1])

@@ -101,7 +101,7 @@ def test_the_summary_names_the_bottleneck(cohort, tmp_path, monkeypatch):
     slide = sorted(cohort.glob("slides/*"))[0]
     flags = "--encoder", COARSE["encoder"], "--mpp", COARSE["mpp"]
     stored = TiffReader._stored
-    monkeypatch.setattr(TiffReader, "_stored", lambda *a: time.sleep(0.1) or stored(*a))
+    monkeypatch.setattr(TiffReader, "_stored", lambda *a: time.sleep(0.3) or stored(*a))
     assert "bottleneck is the disk" in cli("embed", slide, *flags, "--out", tmp_path / "o").stderr
 
 

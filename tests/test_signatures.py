@@ -3,8 +3,7 @@ import gzip
 import numpy as np
 import pandas as pd
 import pytest
-import torch
-from builders import GREY, ONE_FIT, cli, write_bags
+from builders import GREY, ONE_FIT, Colours, cli, write_bags
 from sklearn.metrics import cohen_kappa_score
 from statsmodels.stats.weightstats import ttest_ind
 
@@ -139,6 +138,7 @@ def test_cohorts_labels_and_a_table_that_run_takes(tmp_path):
         (lambda m: m.set_axis([NAMES[0], *NAMES[:-1]], axis=1), {}, "more than once"),
         (lambda m: m.iloc[:, :4], {}, "too few to compare"),
         (lambda m: m.astype(object).mask(m > 11, "high"), {}, "needs plain numbers"),
+        (lambda m: (2**m).round().assign(change=m.iloc[:, 0] - 6), {}, "unlike change"),
         (lambda m: m - 6, {"values": "counts"}, "negative numbers"),
         (lambda m: m, {"group_on": "tls_8_gene"}, "Did you mean"),
         (lambda m: m.iloc[len(GENES) - 2 :], {}, "no set has half"),
@@ -148,11 +148,6 @@ def test_unsound_matrices_are_refused(tmp_path, change, options, message):
     change(expression(NAMES, [0, 1] * 8)).to_csv(tmp_path / "m.csv")
     with pytest.raises(coverslip.CoverslipError, match=message):
         analyse(tmp_path / "m.csv", **options)
-
-
-class Colours(torch.nn.Module):
-    def forward(self, images):
-        return torch.cat([images.mean(dim=(2, 3)), images.std(dim=(2, 3))], dim=1)
 
 
 def test_the_preset_gives_the_studys_figures_and_tables(demo, tmp_path):

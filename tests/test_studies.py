@@ -221,7 +221,7 @@ def test_a_users_own_model_serves_run_and_predict(run, table, tmp_path, monkeypa
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (SURVIVAL | {"model": "logistic"}, "Its linear model is cox"),
+        (SURVIVAL | {"model": "logistic"}, "the linear model here is cox"),
         (SURVIVAL | {"batch_size": 1}, "--batch-size 8 or more, or --loss nll"),
         (SURVIVAL | {"horizon": 1}, "0 patients with an event"),
         (SURVIVAL | {"covariate": "DAYS"}, "days is predicted"),

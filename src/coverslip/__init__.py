@@ -19,12 +19,15 @@ if TYPE_CHECKING:
     from coverslip.workflows.cells_train import train_cells as train_cells
     from coverslip.workflows.check import check as check
     from coverslip.workflows.demo import demo as demo
+    from coverslip.workflows.drift import drift as drift
     from coverslip.workflows.embed import embed as embed
     from coverslip.workflows.export import export as export
+    from coverslip.workflows.harden import harden as harden
     from coverslip.workflows.init import init as init
     from coverslip.workflows.outcomes import outcomes as outcomes
     from coverslip.workflows.patches import patches as patches
     from coverslip.workflows.predict import predict as predict
+    from coverslip.workflows.robustness import robustness as robustness
     from coverslip.workflows.run import run as run
     from coverslip.workflows.signatures import signatures as signatures
 
@@ -39,6 +42,9 @@ _HOMES = {
     "detect_cells": "workflows.cells_detect",
     "score_cells": "workflows.cells_score",
     "outcomes": "workflows.outcomes",
+    "drift": "workflows.drift",
+    "harden": "workflows.harden",
+    "robustness": "workflows.robustness",
     "embed": "workflows.embed",
     "evaluate_cells": "workflows.cells_train",
     "train_cells": "workflows.cells_train",

@@ -4,9 +4,9 @@ import cv2
 import numpy as np
 
 from coverslip.cells.datasets import Labelled
+from coverslip.stain.spaces import HED
 
 OUTSIDE = -1
-_STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]], np.float32)
 
 
 def targets(instances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -23,9 +23,9 @@ def targets(instances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _recoloured(rgb: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     image = rgb.astype(np.float32) / 255
     if rng.random() < 0.75:
-        stains = -np.log(np.maximum(image, 1e-2)) @ np.linalg.inv(_STAINS)
+        stains = -np.log(np.maximum(image, 1e-2)) @ np.linalg.inv(HED)
         stains = stains * rng.uniform(0.75, 1.3, 3) + rng.uniform(-0.04, 0.04, 3)
-        image = np.exp(-(stains @ _STAINS)).astype(np.float32)
+        image = np.exp(-(stains @ HED)).astype(np.float32)
     if rng.random() < 0.3:
         brightness, contrast, saturation = 1 + rng.uniform(-1, 1, 3) * (0.16, 0.16, 0.3)
         grey = image.mean(axis=2, keepdims=True)

@@ -1,6 +1,7 @@
 """Cells to score: ours, or those of HoVer-NeXt, HoVer-Net, CellViT or QuPath."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,6 +36,10 @@ class Cells:
     recipe: str = ""
 
 
+def singular(name: str) -> str:
+    return re.sub(r"(cyte|phil|phage|blast|cell)s\b", r"\1", name.casefold())
+
+
 def _file_for(folder: Path) -> Path | None:
     """HoVer-NeXt and CellViT give each slide a folder."""
     known = (folder / name for name in _SLIDE_FOLDERS if (folder / name).is_file())
@@ -49,7 +54,12 @@ def find_cell_files(paths: Sequence[Path], skip: Sequence[Path], ledger: Ledger)
         if manifest := read_manifest(root):
             if "samples" not in manifest.get("summary", {}):
                 raise CoverslipError(f"{root}: holds no finished `cells detect`. Run it again.")
-            found += [(name, root / f"{name}.parquet") for name in manifest["summary"]["samples"]]
+            latest = {root / f"{name}.parquet": name for name in manifest["summary"]["samples"]}
+            found += [(name, file) for file, name in latest.items()]
+            for file in sorted(set(root.rglob("*.parquet")) - latest.keys()):
+                ledger.exclude(
+                    file.stem, "cells", "not in the latest `cells detect`: give that all the slides"
+                )
             continue
         top = root if root.is_dir() else root.parent
         files = [p for p in walk(root, skip) if p.suffix.lower() in _SUFFIXES and p not in skip]
@@ -113,11 +123,17 @@ def _json(path: Path, names: Sequence[str]) -> tuple[np.ndarray, Any]:
 
 def _table(path: Path, mpp: float) -> tuple[np.ndarray, Any]:
     table = read_table(path, ["x", "y", "Centroid X µm", "Centroid X px", "Classification"])
-    columns = {loosely(name.replace("µ", "u")): table.cells[name] for name in table.cells}
+    cells = table.cells.drop_duplicates()
+    columns = {loosely(name.replace("µ", "u")): cells[name] for name in cells}
+    if "image" in columns and len(images := columns["image"].unique()) > 1:
+        raise FileError(f"{path}: holds the cells of {some(images)}. Export one file a slide.")
     units = {"centroid{}px": 1, "centroid{}um": 1 / mpp, "{}": 1}
-    form = next(form for form in units if form.format("x") in columns)
+    form = next((form for form in units if form.format("x") in columns), None)
+    kinds = "classification", "class", "cellclass", "celltype", "name"
+    kind = next((name for name in kinds if name in columns), None)
+    if not form or not kind:
+        raise FileError(f"{path}: needs the columns x, y and class. It has {some(cells.columns)}.")
     xy = np.stack([numbers(columns[form.format(axis)], table.name) for axis in "xy"], axis=1)
-    kind = next(name for name in ("classification", "class", "name") if name in columns)
     return xy * units[form], columns[kind]
 
 
@@ -161,9 +177,13 @@ def read_cells(path: Path, mpp: float | None, names: Sequence[str]) -> Cells:
             error
             if isinstance(error, FileError)
             else FileError(
-                f"{path}: not readable as cells ({error!r}). Give a file of HoVer-NeXt, HoVer-Net, "
+                f"{path}: not readable as cells ({error}). Give a file of HoVer-NeXt, HoVer-Net, "
                 "CellViT or QuPath, or a table with x, y and class."
             )
         ) from None
     words = pd.Series(classes, dtype=object).fillna("").astype(str).str.strip().str.casefold()
-    return Cells(xy, pd.Categorical(words.replace("", UNCLASSIFIED)), mpp)
+    return Cells(
+        xy,
+        pd.Categorical(words.map({own: singular(own) or UNCLASSIFIED for own in words.unique()})),
+        mpp,
+    )

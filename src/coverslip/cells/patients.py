@@ -5,6 +5,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
+from coverslip.cells.scores import IEL
 from coverslip.stats.comparisons import holm
 
 _KEYS = ["cell_class", "region", "radius_um"]
@@ -79,8 +80,11 @@ def correlations(by_patient: pd.Series) -> pd.DataFrame:
     from scipy.stats import spearmanr
 
     rows = []
-    for (region, radius), own in by_patient.groupby(["region", "radius_um"], sort=False):
-        wide = own.droplevel([2, 3]).unstack()
+    is_iel = by_patient.index.get_level_values("cell_class") == IEL
+    for (region, radius), own in by_patient[~is_iel].groupby(["region", "radius_um"], sort=False):
+        # Intraepithelial lymphocytes have one radius, and stand beside every other.
+        beside = by_patient[is_iel & (region == "whole")]
+        wide = pd.concat([own, beside]).droplevel([2, 3]).unstack()
         for first, second in combinations(wide, 2):
             pairs = wide[[first, second]].dropna()
             if len(pairs) >= _FEWEST and pairs.nunique().min() > 1:

@@ -1,5 +1,6 @@
 """A slide's tumour, and the border at which it invades."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -12,13 +13,15 @@ from shapely import affinity
 
 from coverslip.cohort.table import loosely
 from coverslip.errors import FileError, some
-from coverslip.slides.annotations import GEOJSON_SUFFIXES, read_outlines
+from coverslip.slides.annotations import GEOJSON_SUFFIXES, Outline, read_outlines
 from coverslip.slides.labelled_tiles import without_nested
 from coverslip.slides.regions import areas_by_class
 
 _TUMOUR = "tumour tumor tum cancer carcinoma adenocarcinoma invasivetumour invasivetumor neoplastic"
 _HOST = "stroma str cstr complexstroma muscle mus smoothmuscle fat adipose adi lym lymphocytes"
-_EMPTY = "background back glass lumen debris deb necrosis mucin mucus muc"
+_EMPTY = "background back glass lumen debris deb necrosis mucin mucus muc ignore"
+_NEGATED = re.compile(r"\b(non?|not|peri|para|benign|normal)\b", re.IGNORECASE)
+_BORDER = re.compile("border|front|margin|boundary", re.IGNORECASE)
 _GRID_UM, _MOST_CELLS = 16, 4096
 _CLOSED_UM, _LOOKED_UM, _SMALLEST_MASS_UM2 = 100, 150, 50_000
 
@@ -36,6 +39,8 @@ class Tissue:
     drawn: bool
     classes: list[str]
     """All that the files name."""
+    unused: list[str]
+    """Those that are neither tumour, host nor empty."""
 
 
 def _raster(
@@ -72,6 +77,21 @@ def invasive_border(tumour: shapely.Geometry, host: shapely.Geometry) -> shapely
     return shapely.MultiLineString(lines).simplify(step / 2)
 
 
+def _is_one_of(label: str, usual: str) -> bool:
+    """The last word decides: "Invasive carcinoma 2" is tumour, and "Tumour stroma" is stroma."""
+    words = re.findall("[a-z]+", label.casefold())
+    last = [] if _NEGATED.search(label.replace("_", " ")) else words[-1:]
+    return not set(usual.split()).isdisjoint(["".join(words), *last])
+
+
+def _is_border(outline: Outline) -> bool:
+    """A straight line is a ruler, unless its class says otherwise."""
+    shape = outline.geometry
+    return "LineString" in shape.geom_type and (
+        bool(_BORDER.search(outline.label)) or shapely.get_num_coordinates(shape) > 2
+    )
+
+
 def read_tissue(
     paths: Sequence[Path],
     mpp: float,
@@ -79,26 +99,31 @@ def read_tissue(
     tumour_names: Sequence[str] = (),
     host_names: Sequence[str] = (),
 ) -> Tissue:
-    """Any line in the files is a drawn border, and takes the place of the automatic one."""
+    """A drawn border takes the place of the automatic one."""
 
     def in_microns(parts: list[shapely.Geometry]) -> shapely.Geometry:
         return affinity.scale(shapely.union_all(parts), mpp, mpp, origin=(0, 0))
 
     areas: dict[str, shapely.Geometry] = {}
-    lines = []
+    lines, labels = [], {}
     for path in paths:
         for label, area in areas_by_class(path, (), tuple(origin_px)).items():
             areas[loosely(label)] = shapely.union_all([areas.get(loosely(label)), area])
-        shapes = (
-            own.geometry for own in read_outlines(path) if path.suffix.lower() in GEOJSON_SUFFIXES
-        )
-        lines += [affinity.translate(s, *origin_px) for s in shapes if "LineString" in s.geom_type]
+            labels[loosely(label)] = label
+        if path.suffix.lower() in GEOJSON_SUFFIXES:
+            drawn = filter(_is_border, read_outlines(path))
+            lines += [affinity.translate(own.geometry, *origin_px) for own in drawn]
     areas = without_nested(areas)
-    tumour, host, empty = (
-        in_microns([areas[name] for name in set(map(loosely, names)) & areas.keys()])
-        for names in (tumour_names or _TUMOUR.split(), host_names or _HOST.split(), _EMPTY.split())
-    )
+    free = areas.keys() - set(map(loosely, (*tumour_names, *host_names)))
+    roles = [
+        set(map(loosely, asked)) & areas.keys()
+        if asked
+        else {name for name in free if _is_one_of(labels[name], usual)}
+        for asked, usual in ((tumour_names, _TUMOUR), (host_names, _HOST), ((), _EMPTY))
+    ]
+    tumour, host, empty = (in_microns([areas[name] for name in sorted(own)]) for own in roles)
+    unused = [labels[name] for name in areas if not any(name in own for own in roles)]
     if not areas and not lines:
         raise FileError(f"{some(paths)}: holds no region. Outline the tumour, or draw its border.")
     border = in_microns(lines) if lines else invasive_border(tumour, host)
-    return Tissue(tumour, host, empty, border, bool(lines), sorted(areas))
+    return Tissue(tumour, host, empty, border, bool(lines), sorted(areas), unused)

@@ -13,8 +13,8 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 REGIONS = ("whole", "front", "centre")
-IEL, IEL_RADIUS_UM = "iel", 20.0
-_EPITHELIUM_UM, _CLEAR_OF_STROMA_UM, _ALONE_UM = 12, 6, 10
+IEL, IEL_RADIUS_UM = "iel", 12.0
+_CLEAR_OF_STROMA_UM, _ALONE_UM = 6, 10
 _LINKED_UM, _AGGREGATE, _LYMPH_NODE = 12, 501, 5000
 _FEWEST_IN_WINDOW, _FEWEST_WINDOWS = 50, 4
 _GRID_UM, _MOST_GRID_CELLS, _GAP_UM = 10, 2048, 50
@@ -122,7 +122,8 @@ def densities(field: Field, names: Sequence[str], radii: Sequence[float]) -> dic
         return cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (side, side))
 
     tissue = cv2.morphologyEx((raster(place) > 0).view(np.uint8), cv2.MORPH_CLOSE, disc(_GAP_UM))
-    tumour, found = place[field.tumour], {}
+    tumour = place[field.tumour]
+    found: dict[tuple, float] = {}
     regions = {"whole": tumour}
     regions |= (
         {}
@@ -143,11 +144,11 @@ def densities(field: Field, names: Sequence[str], radii: Sequence[float]) -> dic
 def intraepithelial(field: Field, lymphocytes: np.ndarray, stromal: np.ndarray) -> int:
     """Lone lymphocytes whose nearest other cell is a tumour cell, well clear of the stroma."""
     xy = field.xy[lymphocytes]
-    gaps = _nearest(xy, field.xy[field.tumour], _EPITHELIUM_UM)[0]
+    gaps = _nearest(xy, field.xy[field.tumour], IEL_RADIUS_UM)[0]
     xy, gaps = xy[np.isfinite(gaps)], gaps[np.isfinite(gaps)]
-    nearer = _nearest(xy, field.xy[~field.tumour & ~lymphocytes], _EPITHELIUM_UM)[0] < gaps
+    nearer = _nearest(xy, field.xy[~field.tumour & ~lymphocytes], IEL_RADIUS_UM)[0] < gaps
     # The stroma's territory starts halfway between its nucleus and the tumour's.
-    clear = _nearest(xy, field.xy[stromal], 4 * _EPITHELIUM_UM)[0] - gaps > 2 * _CLEAR_OF_STROMA_UM
+    clear = _nearest(xy, field.xy[stromal], 4 * IEL_RADIUS_UM)[0] - gaps > 2 * _CLEAR_OF_STROMA_UM
     inside = xy[clear & ~nearer]
     return len(inside) - len(np.unique(_tree(inside).query_pairs(_ALONE_UM, output_type="ndarray")))
 

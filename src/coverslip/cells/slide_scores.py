@@ -9,7 +9,7 @@ import numpy as np
 import shapely
 
 from coverslip.cells import scores
-from coverslip.cells.files import Cells
+from coverslip.cells.files import Cells, singular
 from coverslip.cells.regions import Tissue, read_tissue
 from coverslip.cohort.table import loosely
 from coverslip.errors import CoverslipError, FileError, some, suggest
@@ -17,6 +17,11 @@ from coverslip.settings.cells import ScoreSettings
 
 _MALIGNANT = ("neoplastic", "tumour", "tumor", "tumourcell", "tumorcell", "malignant", "cancer")
 _STROMAL = ("connective", "spindle", "stroma", "stromal", "fibroblast")
+
+
+def _base(name: str) -> str:
+    """QuPath's "Tumor: Positive" is a tumour cell."""
+    return loosely(name.partition(":")[0])
 
 
 @dataclass(frozen=True)
@@ -29,12 +34,13 @@ class Roles:
 
     @property
     def needs_region(self) -> bool:
-        return not set(map(loosely, self.tumour)) <= set(_MALIGNANT)
+        return not set(map(_base, self.tumour)) <= set(_MALIGNANT)
 
     @classmethod
     def of(cls, classes: Sequence[str], settings: ScoreSettings) -> "Roles":
         def called(*names: str) -> list[str]:
-            return [own for own in classes if loosely(own) in map(loosely, names)]
+            wanted = {loosely(singular(name)) for name in names}
+            return [own for own in classes if loosely(singular(own)) in wanted]
 
         asked = dict.fromkeys(settings.tumour_class, "--tumour-class")
         asked |= (
@@ -44,16 +50,15 @@ class Roles:
             raise CoverslipError(
                 f"{asked[name]} {name}: no cell has that class. {suggest(name, classes)}"
             )
-        tumour = called(*settings.tumour_class) or called(*_MALIGNANT) or called("epithelial")
+        malignant = [own for own in classes if _base(own) in _MALIGNANT]
+        tumour = called(*settings.tumour_class) or malignant or called("epithelial")
         if not tumour or len(tumour) == len(classes):
             raise CoverslipError(
                 f"The cells' classes are {some(classes, 12)}. Name the tumour's with "
                 "--tumour-class, "
                 "and leave another to count."
             )
-        lymphocyte = called(*filter(None, [settings.lymphocyte_class])) or called(
-            "lymphocyte", "lymphocytes"
-        )
+        lymphocyte = called(*filter(None, [settings.lymphocyte_class])) or called("lymphocyte")
         roles = cls(tumour, [c for c in classes if c not in tumour], next(iter(lymphocyte), None))
         if roles.needs_region and not settings.regions and not settings.all_tumour:
             raise CoverslipError(
@@ -110,6 +115,13 @@ def score_slide(
         ):
             raise FileError(
                 f"{some(regions)}: lies off the cells of {path.name}. Use the same pixels."
+            )
+    if tissue and not tissue.tumour.is_empty and not roles.needs_region:
+        inside = _inside(tissue.tumour, cells.xy_px[cells.classes.isin(roles.tumour)] * cells.mpp)
+        if tissue.border.length and not tissue.drawn and 2 * inside.sum() < len(inside):
+            raise FileError(
+                f"{some(regions)}: its tumour holds only {inside.mean():.0%} of the tumour cells "
+                f"of {path.name}, so no border follows. Use the same pixels, or draw the border."
             )
     field = _field(cells, tissue, roles, settings)
     counts, spreads = scores.score_field(

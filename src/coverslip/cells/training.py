@@ -1,8 +1,5 @@
 """Training a nuclei network within a budget, and tuning its thresholds."""
 
-import logging
-import math
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
@@ -18,12 +15,10 @@ from coverslip.cells.images import segment
 from coverslip.cells.instances import Rules
 from coverslip.cells.metrics import Segmented, Tally
 from coverslip.cells.network import OFFSETS, NucleiNetwork
-from coverslip.errors import CoverslipError
+from coverslip.runtime.budget import Budget, History, optimise
 from coverslip.threads import ordered_map
 
-log = logging.getLogger("coverslip.progress")
-
-_WARM_UP, _LEAST_GAIN = 0.03, 0.004
+_LEAST_GAIN = 0.004
 _GRID = np.arange(1, 10) / 10
 
 
@@ -50,41 +45,21 @@ def _batches(crops: Crops, size: int, seed: int, workers: int) -> Iterator[list[
 def fit(
     network: NucleiNetwork,
     crops: Crops,
-    *,
+    budget: Budget,
     rate: float,
     batch_size: int,
-    seconds: float,
-    steps: int | None,
     seed: int,
     workers: int,
-) -> list[tuple[int, float, float]]:
-    """Until the `steps` are taken, or else the time is up. Returns step, seconds and loss."""
+) -> History:
     device = next(network.parameters()).device
     network.to(memory_format=torch.channels_last).train()
-    optimiser = torch.optim.AdamW(network.parameters(), rate, weight_decay=0.01, fused=True)
-    halved = device.type == "cuda" and torch.cuda.is_bf16_supported()
-    history: list[tuple[int, float, float]] = []
-    started = time.perf_counter()
-    for step, batch in enumerate(
-        _batches(crops, batch_size, seed, workers * (device.type != "cpu"))
-    ):
-        spent = time.perf_counter() - started
-        if (done := step / steps if steps else spent / seconds) >= 1:
-            break
-        share = min((done + 1e-3) / _WARM_UP, 1) * (1 + math.cos(math.pi * done)) / 2
-        optimiser.param_groups[0]["lr"] = rate * share
-        images, *truth = (own.to(device) for own in batch)
-        with torch.autocast(device.type, torch.bfloat16, enabled=halved):
-            outputs = network(images)
-        optimiser.zero_grad()
-        (loss := _loss(outputs, *truth)).backward()
-        torch.nn.utils.clip_grad_norm_(network.parameters(), 2)
-        optimiser.step()
-        history.append((step + 1, spent, loss.item()))
-        if not math.isfinite(history[-1][2]):
-            raise CoverslipError("The loss became NaN or infinite. Lower --rate.")
-        recent = np.mean([own[2] for own in history[-50:]])
-        log.info(f"Step {step + 1:,}, {done:.0%} done, loss {recent:.3f}")
+    batches = _batches(crops, batch_size, seed, workers * (device.type != "cpu"))
+
+    def loss() -> Tensor:
+        images, *truth = (own.to(device) for own in next(batches))
+        return _loss(network(images), *truth)
+
+    history = optimise(list(network.parameters()), loss, rate, budget, decay=0.01)
     network.eval()
     return history
 

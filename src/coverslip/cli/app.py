@@ -22,6 +22,7 @@ from coverslip.settings.commands import (
 from coverslip.settings.outcomes import OutcomeSettings
 from coverslip.settings.sources import EmbedSettings
 from coverslip.settings.study import CheckSettings, Study
+from coverslip.settings.variation import DriftSettings, HardenSettings, RobustnessSettings
 
 app = typer.Typer(
     add_completion=False,
@@ -65,7 +66,7 @@ def run(**options: Any) -> None:
 
 @app.command()
 def init(
-    study: Annotated[str, typer.Argument(help="tls, grading, cells or survival.")],
+    study: Annotated[str, typer.Argument(help="tls, grading, cells, robustness or survival.")],
     out: Annotated[str, typer.Option(metavar="PATH", help="The file to write.")] = "study.toml",
 ) -> None:
     """Write a published study's settings, to edit and give to `run`."""
@@ -130,6 +131,33 @@ def outcomes(**options: Any) -> None:
     """Relate a table's columns to survival: Cox models, curves and associations."""
     with messages():
         result = coverslip.outcomes(**options)
+    show_run(result)
+
+
+@app.command()
+@takes(RobustnessSettings)
+def robustness(**options: Any) -> None:
+    """Measure how far encoders and decisions move under fading, dust, blur, stain and scanner."""
+    with messages():
+        result = coverslip.robustness(**options)
+    show_run(result)
+
+
+@app.command()
+@takes(HardenSettings)
+def harden(**options: Any) -> None:
+    """Train an encoder to ignore those changes. Its folder is then an --encoder."""
+    with messages():
+        result = coverslip.harden(**options)
+    show_run(result)
+
+
+@app.command()
+@takes(DriftSettings)
+def drift(**options: Any) -> None:
+    """Compare a lab's daily rescans with their baseline. Exit status 3 is an alarm."""
+    with messages():
+        result = coverslip.drift(**options)
     show_run(result)
 
 

@@ -1,6 +1,6 @@
 """Results on stdout, and the exit status."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import typer
 
@@ -11,8 +11,6 @@ if TYPE_CHECKING:
 
     from coverslip.ledger import Result
     from coverslip.workflows.check import CheckResult
-    from coverslip.workflows.outcomes import OutcomeResult
-    from coverslip.workflows.run import RunResult
 
 _FILES_SHOWN, _EXCLUSIONS_SHOWN = 40, 10
 
@@ -33,10 +31,15 @@ def _show_metrics(metrics: "pd.DataFrame") -> None:
         typer.echo(rows.to_string(index=False, float_format="{:.3f}".format) + "\n")
 
 
-def show_run(result: "RunResult | OutcomeResult") -> None:
-    if (metrics := getattr(result, "metrics", None)) is not None:
-        _show_metrics(metrics)
-    typer.echo("\n".join([result.summary, *result.warnings, f"Report: {result.report}"]))
+def show_run(result: Any) -> None:
+    """Of any command that has a summary and a report."""
+    if hasattr(result, "metrics"):
+        _show_metrics(result.metrics)
+    typer.echo(
+        "\n".join([result.summary, *getattr(result, "warnings", []), f"Report: {result.report}"])
+    )
+    if getattr(result, "alarm", False):
+        raise typer.Exit(3)
     exit_by(result)
 
 

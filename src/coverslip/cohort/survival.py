@@ -38,6 +38,11 @@ def _events(cohort: Cohort, settings: SurvivalSettings) -> pd.Series:
                 advice = suggest(value, sorted(set(words)))
                 raise CoverslipError(f"{table.name}: {column!r} has no value {value!r}. {advice}")
         return words.isin([value.casefold() for value in settings.event_value])
+    if settings.event and "censor" in column.casefold() and words.isin(_ANSWERS).any():
+        raise CoverslipError(
+            f"{table.name}: {column!r} is given as --event, and its name says the opposite. Give "
+            "it as --censored, or say which value means the event, with --event-value."
+        )
     meaning = _OUTCOMES | {word: yes == bool(settings.event) for word, yes in _ANSWERS.items()}
     events = words.str.replace(r"^\d:", "", regex=True).map(meaning)
     if events.isna().any():

@@ -102,7 +102,7 @@ class Target:
         return patients.agg(patients="nunique", samples="size").reindex(self.classes, fill_value=0)
 
 
-def _natural_order(text: str) -> list[str]:
+def natural_order(text: str) -> list[str]:
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", text.lower())]
 
 
@@ -180,7 +180,7 @@ def labelled_target(
         return Target(column, cohort.table.name, level, "number", units)
     merging = Merging(merge)
     units["label"] = merging.apply(units["label"])
-    classes = sorted(units["label"].unique(), key=_natural_order)
+    classes = sorted(units["label"].unique(), key=natural_order)
     if order:
         places = {whole_number(n).casefold(): at for at, n in enumerate(merging.order(order))}
         if unplaced := [name for name in classes if name.casefold() not in places]:

@@ -67,10 +67,12 @@ def find_encoder(name: str) -> AnyEncoder:
             f"{folder}: is named like {known.name}, which has a recipe of its own. "
             f"Pass --encoder {known.name} --weights {folder}."
         )
-    from coverslip.encoders import custom
+    from coverslip.encoders import custom, hardened
 
     if folder.is_dir():
-        return custom.from_folder(folder.resolve())
+        return (hardened if (folder / hardened.CARD).exists() else custom).from_folder(
+            folder.resolve()
+        )
     return custom.from_hub(rest) if scheme.casefold() == "hf" else custom.from_timm(rest)
 
 

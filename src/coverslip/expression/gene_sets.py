@@ -42,8 +42,9 @@ class GeneSet:
 
 
 def symbol(name: str) -> str:
-    """In capitals, without an Ensembl id's version or an Entrez id after a bar."""
-    name = name.strip().upper().partition("|")[0]
+    """In capitals, without an Ensembl id's version or an id across a bar."""
+    name, _, beside = name.strip().upper().partition("|")
+    name = beside if name.startswith("ENS") and beside else name
     return name.partition(".")[0] if name.startswith("ENS") else _FORMER.get(name, name)
 
 

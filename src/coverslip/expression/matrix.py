@@ -14,7 +14,8 @@ from coverslip.expression.gene_sets import symbol
 from coverslip.ledger import Ledger
 
 _ABOUT_GENES = re.compile(
-    r"(entrez|ncbi)?(gene)?(id)?|start|end|chr|chromosome|(gene|effective)?length|basemean"
+    r"(entrez|ncbi)?(gene)?(id)?|(gene)?(start|end)(position|bp)?|width|strand|chr|chromosome"
+    r"|(gene|effective)?length|basemean|log2?(fc|foldchange|cpm)|lfcse|stat|p(value|adj)|fdr"
 )
 _NOT_GENES = re.compile(r"\??|__.*|N_(UNMAPPED|MULTIMAPPING|NOFEATURE|AMBIGUOUS)|TOTAL|SUM")
 _MOST_IN_LOGS, _ROWS_TO_JUDGE = 30, 200
@@ -90,7 +91,14 @@ def _genes_by_samples(path: Path, wanted: Collection[str], names: dict[str, str]
 def _on_log_scale(matrix: pd.DataFrame, kind: str, name: str, ledger: Ledger) -> pd.DataFrame:
     values = matrix.to_numpy()[np.isfinite(matrix.to_numpy())]
     if kind == "auto":
-        logs = values.min() < 0 or np.quantile(values, 0.999) <= _MOST_IN_LOGS
+        each = (matrix.min() < 0) | (matrix.quantile(0.999) <= _MOST_IN_LOGS)
+        logs = each.mean() > 0.5
+        if len(odd := each.index[each != logs]):
+            raise CoverslipError(
+                f"{name}: most samples {'are' if logs else 'are not'} in logs, unlike "
+                f"{some(odd)}. Remove what is no sample, or put all on one scale. If they are, "
+                "name it with --values."
+            )
         kind = "log" if logs else "counts" if np.mean(values % 1 > 0) < 0.001 else "linear"
     if kind == "log":
         ledger.rule(f"{name} is read as logs or z-scores, and used as it is.")

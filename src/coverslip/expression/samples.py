@@ -90,8 +90,8 @@ def _chosen(samples: pd.DataFrame, ledger: Ledger) -> pd.Series:
         )
     if spare.any():
         ledger.rule(
-            f"{count(ranked['patient'][spare].nunique(), 'patient')} with several samples are "
-            "grouped by one: the primary tumour, and then the latest aliquot."
+            f"For {count(ranked['patient'][spare].nunique(), 'patient')} with several samples, "
+            "one sets the group: the primary tumour, and then the latest aliquot."
         )
     return ~spare
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
+from torch import Tensor
 
 from coverslip.encoders.tile_encoder import TileEncoder
 from coverslip.errors import count
@@ -30,9 +31,11 @@ class Encoding:
         self.workers = settings.workers or available_cores()
         tile_px = max((r.tiling or r.encoder).tile_px for r in recipes)
         self.batch_size = batch_size(self.device, tile_px)
-        self._encoders = {
-            r.key: TileEncoder(r.encoder, self.device, self.batch_size, tiles) for r in recipes
+        records = {recipe.encoder.name: recipe.encoder for recipe in recipes}
+        loaded = {
+            n: TileEncoder(own, self.device, self.batch_size, tiles) for n, own in records.items()
         }
+        self._encoders = {recipe.key: loaded[recipe.encoder.name] for recipe in recipes}
         self.progress, self.spent = Progress(files), Stopwatch()
 
     def precision(self, recipe: Recipe) -> str:
@@ -48,6 +51,12 @@ class Encoding:
                 tiles = stain.apply(tiles, stain_maps)
             return {recipe.key: self._encoders[recipe.key](tiles) for recipe in recipes}
 
+    def encode_tiles(self, tiles: Tensor, recipe: Recipe) -> np.ndarray:
+        """Any number that are on the device already, with no stain normalisation."""
+        with self.spent.on("encoder"):
+            parts = tiles.split(self.batch_size)
+            return np.concatenate([self._encoders[recipe.key](part) for part in parts])
+
     def summary(self) -> str:
         seconds = self.spent.seconds
         parts = {"disk": seconds["disk"], "decode": seconds["reading"] - seconds["disk"]}
@@ -62,12 +71,12 @@ class Encoding:
 
 @contextmanager
 def encoding(
-    recipes: list[Recipe], settings: Settings, files: int, tiles: float
+    recipes: list[Recipe], settings: Settings, files: int, tiles: float, what: str = ""
 ) -> Iterator[Encoding]:
     """`tiles` is a rough count, which decides whether compiling would pay."""
     job = Encoding(recipes, settings, files, tiles)
-    names = ", ".join(f"{recipe.name} ({job.precision(recipe)})" for recipe in recipes)
-    log.info("Embedding %s with %s on %s.", count(files, "file"), names, job.device)
+    names = ", ".join(dict.fromkeys(f"{r.name} ({job.precision(r)})" for r in recipes))
+    log.info("Embedding %s with %s on %s.", what or count(files, "file"), names, job.device)
     with torch_threads(1):  # each worker thread is its own stream
         yield job
     if job.progress.tiles_done:

@@ -1,11 +1,13 @@
 """Every sample is a bag of vectors: a slide's tiles, a patient's slides, or one patch."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from coverslip.features.feature_set import FeatureSet
+from coverslip.store.features import Features
 
 
 @dataclass(frozen=True)
@@ -73,3 +75,10 @@ class Tiles(Bags):
 
     def means(self) -> np.ndarray:
         return self.vectors.astype(np.float32)
+
+
+def bags_in_memory(tiles: Mapping[str, np.ndarray], files: list[tuple[str, ...]]) -> Bags:
+    """Of features that are in no store."""
+    by_path = {Path(str(number)): own for number, own in enumerate(tiles.values())}
+    paths = dict(zip(tiles, by_path, strict=True))
+    return Bags(FeatureSet({}, paths, read=lambda path: Features(by_path[path], None, {})), files)

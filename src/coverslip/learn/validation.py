@@ -26,6 +26,8 @@ from coverslip.runtime.device import torch_threads
 from coverslip.settings.study import Study
 from coverslip.stats.intervals import Scores
 
+_MOST_FOLD_BYTES = 2**26
+
 
 @dataclass(frozen=True)
 class Applied:
@@ -36,6 +38,14 @@ class Applied:
     output: Output
     fitted: Fitted | None = None
     tiles: TileScores = field(default_factory=dict)
+    has_weights: bool = True
+
+    def lean(self) -> "Applied":
+        """Without a fold's weights."""
+        if self.round.fold is None:
+            return self
+        kept = {k: v for k, v in self.predictor.tensors.items() if k.startswith("risk.")}
+        return replace(self, predictor=replace(self.predictor, tensors=kept), has_weights=False)
 
 
 @dataclass(frozen=True)
@@ -136,10 +146,9 @@ class _Task:
             output, tiles = predict_with_tiles(predictor, held, device)
         else:
             output, tiles = Output(predictor.predict(held, device).scores), {}
-        if one.fold is not None:  # a fold's weights are of no more use, and may be large
-            kept = {k: v for k, v in predictor.tensors.items() if k.startswith("risk.")}
-            predictor = replace(predictor, tensors=kept)
-        return Applied(one, predictor, output, fitted, tiles)
+        applied = Applied(one, predictor, output, fitted, tiles)
+        large = sum(own.nbytes for own in predictor.tensors.values()) > _MOST_FOLD_BYTES
+        return applied.lean() if one.repeat or large else applied
 
     def conclude(self, done: list[Applied], familiarity: Tensors) -> Validation:
         final = replace(done[-1].predictor, tensors=done[-1].predictor.tensors | familiarity)

@@ -15,6 +15,8 @@ from coverslip.settings.outcomes import OutcomeSettings
 # The scores of `cells score` and `run` have no natural unit.
 _OUR_SCORES = re.compile(r".*(_(whole|front|centre|windows|slides)_[\d.]+um|_percentile)")
 _MOST_LEVELS = 30
+_UNKNOWN_CODES = (-9999, -999, -99, -9, 9, 99, 999, 9999)
+_ANSWERS = {"y": "yes", "yes": "yes", "true": "yes", "n": "no", "no": "no", "false": "no"}
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,9 @@ def _amount(text: str, words: dict[str, float], flag: str) -> float:
 
 
 def _levels(name: str, values: pd.Series, asked: str | None, table: Table) -> Covariate:
+    if values.dropna().str.casefold().isin(_ANSWERS).all():
+        values = values.str.casefold().map(_ANSWERS)
+        asked = _ANSWERS.get((asked or "no").casefold(), asked)
     sizes = values.value_counts().sort_index().sort_values(ascending=False, kind="stable")
     if len(sizes) > _MOST_LEVELS:
         raise CoverslipError(
@@ -83,6 +88,17 @@ def _number(name: str, values: pd.Series, cut: str | None, per: str | None) -> C
         else f"per {step:g} units"
     )
     return Covariate(name, (values / step).to_frame(name), unit, as_groups(values))
+
+
+def _refuse_unknown_codes(values: pd.Series, table: Table) -> None:
+    coded = values.isin(_UNKNOWN_CODES)
+    low, high = values[~coded].min(), values[~coded].max()
+    far = values[coded & ((values - (low + high) / 2).abs() > 3 * (high - low))]
+    if len(far) and high > low:
+        raise CoverslipError(
+            f"{table.name}: {values.name!r} holds {far.iloc[0]:g}, far from its other values, as "
+            "a code for unknown does. Empty those cells, or keep them with --per COL=1."
+        )
 
 
 def read_column(
@@ -121,6 +137,8 @@ def read_covariates(
         if name in cuts or name in units or (coded and name not in baselines):
             values = read_column(cohort, name, patients, True)
         if values.dtype.kind == "f":
+            if name not in units:
+                _refuse_unknown_codes(values, table)
             found.append(_number(name, values, cuts.get(name), units.get(name)))
         else:
             found.append(_levels(name, values, baselines.get(name), table))

@@ -21,8 +21,9 @@ _EVENTS_A_TERM, _MOST_CURVES, _MOST_ROWS, _WIDEST = 10, 12, 60, 100
 
 def _ratio(row: pd.Series) -> str:
     return (
-        row["flag"]
-        or "{hr:#.3g} ({ci_low:#.3g} to {ci_high:#.3g})".format(**row) + f", {p_text(row['p'])}"
+        f"not estimated ({row['flag']})"
+        if row["flag"]
+        else "{hr:#.3g} ({ci_low:#.3g} to {ci_high:#.3g})".format(**row) + f", {p_text(row['p'])}"
     )
 
 

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from coverslip.errors import CoverslipError, suggest
 
-POSITIONAL = ("name", "run", "source", "matrix", "dataset", "table")
+POSITIONAL = ("name", "run", "source", "matrix", "dataset", "reference", "rescans", "table")
 
 
 def listed(value: Any) -> list[Any]:
@@ -54,6 +54,12 @@ class Options(BaseModel):
     )
 
     @classmethod
+    def positional(cls) -> list[str]:
+        """A run that may be left out is a flag."""
+        fields = cls.model_fields
+        return [n for n in POSITIONAL if n in fields and (n != "run" or fields[n].is_required())]
+
+    @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
         """Validate `values`, where None means unset."""
         try:
@@ -64,7 +70,7 @@ class Options(BaseModel):
     @classmethod
     def _explain(cls, problem: Mapping[str, Any]) -> str:
         name = str(problem["loc"][0])
-        flag = name.upper() if name in POSITIONAL else f"--{name.replace('_', '-')}"
+        flag = name.upper() if name in cls.positional() else f"--{name.replace('_', '-')}"
         if problem["type"] == "extra_forbidden":
             return f"There is no setting {name!r}. {suggest(name, cls.model_fields)}"
         if problem["type"] == "missing":

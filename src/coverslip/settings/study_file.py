@@ -22,6 +22,7 @@ PATH_SETTINGS = (
     "annotations",
     "expression",
     "genes",
+    "run",
 )
 
 
@@ -47,7 +48,7 @@ def read_study_file(path: Path) -> dict[str, Any]:
 
     for step in (own for own in values.values() if isinstance(own, dict)):
         local = isinstance(model := step.get("model"), str) and (path.parent / model).exists()
-        names = {*PATH_SETTINGS, "run", "regions", *["model"] * local}
+        names = {*PATH_SETTINGS, "regions", *["model"] * local}
         step |= {name: anchored(step[name]) for name in names & step.keys()}
     if "sets" in values:
         values["sets"] = [

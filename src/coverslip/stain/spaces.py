@@ -15,6 +15,8 @@ _XYZ = np.array(
     [[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]]
 )
 _XYZ /= np.array([0.95047, 1.0, 1.08883])[:, None]  # relative to D65 white
+HED = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]], np.float32)
+"""The optical densities of haematoxylin, eosin and DAB."""
 _KNEE = 6 / 29
 _LEVELS = np.arange(256)
 _LINEAR_LIGHT = np.where(_LEVELS > 10, ((_LEVELS + 14.025) / 269.025) ** 2.4, _LEVELS / 3294.6)

@@ -64,7 +64,7 @@ def _fewest_patients(held_out: HeldOut) -> int:
     return min((len(pd.unique(held_out.patients[rows])) for rows in groups), default=0)
 
 
-def _wilson(value: float, patients: float, z: float) -> np.ndarray:
+def wilson(value: float, patients: float, z: float) -> np.ndarray:
     half = z * np.sqrt(max(value * (1 - value), 0) * patients + z**2 / 4)
     return np.clip(
         (value * patients + z**2 / 2 + np.array([-half, half])) / (patients + z**2), 0, 1
@@ -89,12 +89,12 @@ def _estimate(
     if name == "pearson":
         return Estimate(value, *_correlation(held_out, value, spread(resampled), z))
     if name in ("kappa", "qwk") and value == 1:  # which never varies in a bootstrap
-        low = _wilson(1, 2 * _fewest_patients(held_out) / held_out.widening**2, z)[0]
+        low = wilson(1, 2 * _fewest_patients(held_out) / held_out.widening**2, z)[0]
         return Estimate(value, 2 * low - 1, 1.0)
     if name in _RANGES:
         return Estimate(value, *np.clip([value - half, value + half], *_RANGES[name]))
     ranked = held_out[held_out.rankable()] if name in _RANKING else held_out
-    widest = _wilson(value, _fewest_patients(ranked) / held_out.widening**2, z)
+    widest = wilson(value, _fewest_patients(ranked) / held_out.widening**2, z)
     variance = value * (1 - value)
     if not (half > 1e-9 and variance > 1e-12):  # a perfect score never varies in a bootstrap
         return Estimate(value, *widest)

@@ -127,9 +127,13 @@ def score_cells(source: Paths = None, table: Tables = None, **options: Any) -> S
         sorted(set(cohort.links["sample"] if cohort else found.samples)), ledger
     )
     roles, pictures, named = Roles.of(classes, settings), {}, set[str]()
+    unused = set[str]()
     where = " inside the tumour region" * (roles.needs_region and not settings.all_tumour)
     ledger.rule(f"Tumour cells are the {some(roles.tumour)} cells{where}.")
-    ledger.rule(f"The front holds those within {settings.front_um:g} µm of the invasive border.")
+    if settings.regions:
+        ledger.rule(
+            f"The front holds those within {settings.front_um:g} µm of the invasive border."
+        )
     if not roles.lymphocyte:
         ledger.rule(
             "No class is called lymphocyte, so none is scored as intraepithelial or aggregated."
@@ -144,6 +148,7 @@ def score_cells(source: Paths = None, table: Tables = None, **options: Any) -> S
             return error
         picture = draw_slide(own, read_preview(preview_path(path)), cells.mpp)
         pictures[sample] = out.write(f"borders/{sample}.jpg", to_jpeg(picture))
+        unused.update(own.tissue.unused if own.tissue else ())
         named.update(own.tissue.classes if own.tissue else ())
         if own.tissue and own.field.front is not None:
             line = affinity.scale(own.tissue.border, 1 / cells.mpp, 1 / cells.mpp, origin=(0, 0))
@@ -168,6 +173,13 @@ def score_cells(source: Paths = None, table: Tables = None, **options: Any) -> S
             raise ledger.nothing_left()
         tables = {"slides": pd.DataFrame(facts)}
         _check_regions(named, tables["slides"], settings)
+        if unused:
+            ledger.rule(
+                f"These regions are taken for neither tumour nor host: {some(sorted(unused), 12)}. "
+                "If they are, give --tumour-region or --host-region."
+            )
+        if bare := [own["sample"] for own in facts if not own["tumour_cells"]]:
+            ledger.rule(f"No tumour cell, and so no score: {some(bare, 12)}.")
         patients = _patients(cohort, list(tables["slides"]["sample"]), ledger)
     scores = pd.DataFrame(counts, columns=_COUNTS)
     denominators = scores["tumour_cells"].where(scores["tumour_cells"] > 0)

@@ -21,6 +21,7 @@ from coverslip.cells.training import fit, tune
 from coverslip.errors import CoverslipError, count, some
 from coverslip.ledger import Ledger, Result
 from coverslip.report.nuclei_page import comparison, write_nuclei_page
+from coverslip.runtime.budget import Budget
 from coverslip.runtime.device import choose_device, torch_threads
 from coverslip.settings.cells import EvaluateSettings, TrainSettings
 from coverslip.store.folder import OutputFolder
@@ -128,16 +129,13 @@ def train_cells(dataset: str | Path | None = None, **options: Any) -> NucleiResu
             learning, len(card.classes), card.mpp, TILE_PX if published or not on_cpu else 96
         )
         left = 60 * settings.minutes - (time.perf_counter() - started)
-        history = fit(
-            network,
-            crops,
-            rate=settings.rate or (1e-4 if published else 2e-3),
-            batch_size=settings.batch_size or (8 if on_cpu else 24),
-            seconds=max(left - min(0.2 * left, 45), 1),  # the rest is for the thresholds
-            steps=settings.steps,
-            seed=settings.seed,
-            workers=workers,
+        # The rest is for the thresholds.
+        budget = Budget(max(left - min(0.2 * left, 45), 1), settings.steps)
+        rate, size = (
+            settings.rate or (1e-4 if published else 2e-3),
+            settings.batch_size or (8 if on_cpu else 24),
         )
+        history = fit(network, crops, budget, rate, size, settings.seed, workers)
         maps = list(image_maps(network, card, tuning, settings.views))
     seen = sorted({image.mark for image in (*learning, *tuning)})
     card = replace(card, rules=tune(card.rules, tuning, maps), seen=seen)
@@ -145,7 +143,7 @@ def train_cells(dataset: str | Path | None = None, **options: Any) -> NucleiResu
     ledger.rule(f"Trained {card.encoder} from {start} for {count(len(history), 'step')}.")
     ledger.rule("These images chose the thresholds. For a fair figure, run `cells evaluate`.")
     save_model(card, network, out)
-    out.write("history.csv", pd.DataFrame(history, columns=["step", "seconds", "loss"]))
+    out.write("history.csv", history)
     judged = _judge(card, tuning, maps, data.classes)
     return _finish("A nuclei model on its validation images", card, judged, ledger, out)
 

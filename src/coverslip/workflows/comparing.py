@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
@@ -136,7 +137,13 @@ def compare(
                 names = _models_for(found.target, features, asked, ledger)
                 if found.target.classes:
                     names = _with_remedies(names, list(study.imbalance), ledger)
-                found.validations += _validate_all(task, features, names, study, workshop)
+                own = list(_validate_all(task, features, names, study, workshop))
+                # Only the folds of an encoder's best model are saved.
+                best = Findings(found.target, own).best
+                found.validations += [
+                    v if v is best else replace(v, applied=[one.lean() for one in v.applied])
+                    for v in own
+                ]
             features.release()
         for found in findings:
             _check(found, cohort, study)

@@ -1,7 +1,7 @@
 """`coverslip predict`: a run's model on new samples, with the run's own preprocessing."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,6 @@ import pandas as pd
 from coverslip.cohort.link import Cohort, with_patients
 from coverslip.cohort.targets import make_units
 from coverslip.cohort.tcga import tcga_patient
-from coverslip.cohort.traits import one_value
 from coverslip.errors import CoverslipError, count, some
 from coverslip.explain.atlas import ATLAS
 from coverslip.explain.heatmaps import Mapmaker
@@ -33,7 +32,7 @@ from coverslip.workflows.class_maps import map_classes, on_slides, write_map_pag
 from coverslip.workflows.external import outcome_settings, read_truth, score_external
 from coverslip.workflows.inputs import gather
 from coverslip.workflows.requests import Paths, Tables, parse_request
-from coverslip.workflows.stored_run import best_predictors, recipe_for, require_same
+from coverslip.workflows.stored_run import best_predictors, own_samples, recipe_for, require_same
 
 _SCORED = ("metrics", "classes", "calibration", "risk_groups")
 
@@ -90,7 +89,7 @@ def predict(
         ]
     elif settings.tile_px or settings.mpp or settings.tissue != "detect":
         raise CoverslipError("--tile-px, --mpp and --tissue are for a patch model on slides.")
-    wanted = [_own_samples(inputs.samples, inputs.cohort, card, settings) for card in cards]
+    wanted = [own_samples(inputs.samples, inputs.cohort, card, settings) for card in cards]
 
     with out.listing_exclusions(ledger):
         for sample in inputs.samples.difference(*wanted):
@@ -131,22 +130,6 @@ def predict(
         predictions=predictions,
         metrics=written["metrics"],
         summary="\n".join(found.headline() for found in findings),
-    )
-
-
-def _own_samples(
-    samples: set[str], cohort: Cohort | None, card: Card, settings: PredictSettings
-) -> set[str]:
-    """Those that belong to the model's cohort."""
-    if not card.by or settings.cohort:
-        return samples
-    with suppress(CoverslipError):
-        if cohort:
-            names = one_value(cohort, cohort.table.find(card.by, "--by"), "sample")
-            return set(names.index[names.str.casefold() == card.cohort.casefold()])
-    raise CoverslipError(
-        f"{settings.run}: has a model for each {card.by!r}. Give a TABLE with that column, or "
-        f"choose one, as in --cohort {card.cohort}."
     )
 
 

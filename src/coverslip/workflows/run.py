@@ -19,6 +19,7 @@ from coverslip.features.cost import tile_costs
 from coverslip.features.embed import obtain_features
 from coverslip.features.recipe import Recipe, choose_recipes
 from coverslip.features.survey import Survey
+from coverslip.learn.fold_models import save_folds
 from coverslip.learn.predictor import mark
 from coverslip.ledger import Ledger, Result
 from coverslip.report import tables
@@ -62,15 +63,18 @@ class RunResult(Result):
 def run(source: Paths = None, table: Tables = None, **options: Any) -> Any:
     """Carry out a study. `source` may be a `study.toml`; the keywords are those of `Study`.
 
-    It returns a `RunResult`, or for the study of cells, that of `outcomes`.
+    It returns a `RunResult`, or for the presets of cells and robustness, that of their last step.
     """
-    if is_study_file(source) and "detect" in (stored := read_study_file(path := Path(str(source)))):
+    stored = read_study_file(path := Path(str(source))) if is_study_file(source) else {}
+    if "perturbation" in stored:
+        from coverslip.workflows.robustness import robustness
+
+        return robustness(source, table, **options)
+    if "detect" in stored:
         from coverslip.workflows.cells_study import run_cells_study
 
-        given = {
-            name: value for name, value in {"table": table, **options}.items() if value is not None
-        }
-        return run_cells_study(stored | given, path)
+        given = {"table": table, **options}
+        return run_cells_study(stored | {k: v for k, v in given.items() if v is not None}, path)
     return run_study(source, table, options)
 
 
@@ -224,15 +228,25 @@ def _save_models(
 ) -> list[str]:
     """Return their folders, each task's from best to worst."""
     folders, stored = [], {features.name: features.contents for features in usable.features}
+
+    def marks(units: pd.DataFrame, encoder: str) -> list[str]:
+        contents = stored.get(encoder, usable.contents)
+        known = (contents[file] for files in units["files"] for file in files)
+        return sorted(map(mark, {*units["patient"], *known}))
+
     for found in findings:
-        units = found.target.units
-        units = units[units["sample"].isin(found.best.rows["cv"]["sample"])]
-        seen: dict[str, list[str]] = {}
-        for final in (validation.final for validation in found.ranked):
-            if (encoder := final.card.encoder) not in seen:
-                contents = stored.get(encoder, usable.contents)
-                known = (contents[file] for files in units["files"] for file in files)
-                seen[encoder] = sorted(map(mark, {*units["patient"], *known}))
+        units, seen = found.target.units, {}
+        learned = units[units["sample"].isin(found.best.rows["cv"]["sample"])]
+        for validation in found.ranked:
+            final, encoder = validation.final, validation.final.card.encoder
+            if encoder not in seen:
+                seen[encoder] = marks(learned, encoder)
             replace(final, card=replace(final.card, seen=seen[encoder], patch=patch)).save(out)
             folders.append(final.card.folder)
+            # Other tools' features cannot be made again from changed pixels.
+            folds = [
+                one for one in validation.applied if one.has_weights and one.round.split == "cv"
+            ]
+            if folds and "network" in final.card.recipe:
+                save_folds([(one, marks(units[one.round.held], encoder)) for one in folds], out)
     return folders

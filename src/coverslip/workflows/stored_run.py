@@ -1,10 +1,13 @@
 """A finished run's models, and the recipes by which to embed new samples for them."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from coverslip.cohort.link import Cohort
 from coverslip.cohort.sources import Source
+from coverslip.cohort.traits import one_value
 from coverslip.encoders.record import AnyEncoder
 from coverslip.encoders.registry import FOLDER, find_encoder
 from coverslip.encoders.weights import look_in
@@ -55,6 +58,29 @@ def best_predictors(settings: PredictSettings) -> list[Predictor]:
     return [best[task] for task in sorted(best)]
 
 
+def predictors_by_encoder(settings: PredictSettings, encoders: list[str]) -> list[Predictor]:
+    """The best of each of those encoders, or of all."""
+    names = [find_encoder(name).name if Path(name).is_dir() else name for name in encoders]
+    each = [settings.model_copy(update={"encoder": name}) for name in names] or [settings]
+    return [predictor for own in each for predictor in best_predictors(own)]
+
+
+def own_samples(
+    samples: set[str], cohort: Cohort | None, card: Card, settings: PredictSettings
+) -> set[str]:
+    """Those that belong to the model's cohort."""
+    if not card.by or settings.cohort:
+        return samples
+    with suppress(CoverslipError):
+        if cohort:
+            names = one_value(cohort, cohort.table.find(card.by, "--by"), "sample")
+            return set(names.index[names.str.casefold() == card.cohort.casefold()])
+    raise CoverslipError(
+        f"{settings.run}: has a model for each {card.by!r}. Give a TABLE with that column, or "
+        f"choose one, as in --cohort {card.cohort}."
+    )
+
+
 def _encoder(name: str, settings: PredictSettings) -> AnyEncoder:
     if settings.run.is_file():
         return find_encoder(name)
@@ -69,9 +95,10 @@ def _encoder(name: str, settings: PredictSettings) -> AnyEncoder:
     return replace(find_encoder(str(folder)), name=name)
 
 
-def recipe_for(card: Card, source: Source, settings: PredictSettings) -> Recipe:
+def recipe_for(card: Card, source: Source, settings: PredictSettings, maps: bool = True) -> Recipe:
+    """With `maps`, a patch model may take slides."""
     trained_on = card.recipe.get("input", "another tool's features")
-    if trained_on != source.kind and (trained_on, source.kind) != ("patches", "slides"):
+    if trained_on != source.kind and (trained_on, source.kind, maps) != ("patches", "slides", True):
         raise CoverslipError(
             f"{source.path}: holds {source.kind}, but the model was trained on {trained_on}. "
             f"Give it {trained_on} too."
