@@ -13,8 +13,9 @@ install: .venv/installed
 demo: install
 	$(BIN)/coverslip demo
 
+# Threads that spin while they wait would take the other process's core.
 test: install
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

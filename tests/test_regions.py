@@ -117,7 +117,7 @@ def test_region_files_find_their_slides_and_a_changed_one_is_recomputed(slide, t
 def test_every_real_annotation_file_gives_its_listed_classes_or_advice(data):
     for row in pd.read_csv(data / "annotations/index.csv").itertuples():
         path = data / "annotations" / row.file
-        if path.suffix in (".ndpa", ".parquet"):
+        if path.suffix == ".ndpa":
             with pytest.raises(CoverslipError, match=r"not supported.*GeoJSON"):
                 read_outlines(path)
             continue
