@@ -33,7 +33,7 @@ def accuracy():
 
 def detect():
     header("cells detect, one view", "way", "tiles", "tiles/s", "peak MB")
-    for way, tiles in (("bare", 300), ("plain", 300), ("ours", 300), ("ours", 3000)):
+    for way, tiles in (("bare", 300), ("plain", 300), ("ours", 300), ("ours", 1500)):
         result = measure("nuclei", way=way, slide=slide(20, tiles), model=MODEL, views=1)
         row(way, result["tiles"], rate(result), result["peak_mb"])
 

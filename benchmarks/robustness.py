@@ -30,7 +30,7 @@ def scanners(encoders=ENCODERS):
         encoder=encoders,
         out=OUT / "scanners",
     )
-    show("scanners", result.scanners.groupby("encoder").tail(1).T)
+    show("scanners", result.scanners.query("first == 'all'").T)
     show("robustness index", result.index)
 
 
@@ -59,6 +59,7 @@ def hardening():
         **cases,
         where="split=test",
         run=run.out,
+        encoder=both,
         samples=1000,
         perturbation="fading,stain,blur",
         severity=0.5,

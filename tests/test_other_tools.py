@@ -90,7 +90,10 @@ def test_slideflow_bags_are_read_in_place_with_their_centres(tmp_path):
         path.unlink()
     result = coverslip.run(tmp_path / "bags", table, target="label", folds=3, out=tmp_path / "out")
     scores = pd.read_csv(result.out / "heatmaps/label/CTransPath-abmil/s001_0.csv")
-    assert list(scores) == ["x_centre", "y_centre", "attention", "evidence"] and scores["y_centre"][1] == 3
+    assert (
+        list(scores) == ["x_centre", "y_centre", "attention", "evidence"]
+        and scores["y_centre"][1] == 3
+    )
 
 
 class Harmless:

@@ -209,7 +209,7 @@ def test_unsound_tables_are_refused(patients, analyse, change, options, message)
 def test_yes_stands_against_no_however_it_is_spelled(patients, analyse):
     common = patients["age"] > 50
     spelled = np.where(
-        patients.index % 2, np.where(common, "Y", "N"), np.where(common, "yes", "No")
+        patients.index % 2, np.where(common, "Y", "N."), np.where(common, "yes", "No")
     )
     ratios = [
         analyse(patients.assign(smoker=own), covariate="smoker", **SURVIVAL).cox["hr"].iloc[0]

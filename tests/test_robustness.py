@@ -116,6 +116,10 @@ def test_a_hardened_folder_is_an_encoder(patches, tmp_path, no_pages, monkeypatc
     )
     assert 0.01 < np.abs(before.features - after.features).mean() < before.features.mean()
 
+    with pytest.raises(coverslip.CoverslipError, match="less steady"):
+        coverslip.harden(*patches, holdout=0.1, out=tmp_path / "bad", **options | {"rate": 0.02})
+    assert not (tmp_path / "bad/hardened.json").exists()
+
     card = json.loads((result.out / "hardened.json").read_text())
     (result.out / "hardened.json").write_text(json.dumps(card | {"base": "resnet50"}))
     with pytest.raises(coverslip.CoverslipError, match="made from other weights"):

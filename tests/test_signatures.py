@@ -10,6 +10,7 @@ from statsmodels.stats.weightstats import ttest_ind
 import coverslip
 from coverslip.expression import analysis
 from coverslip.expression.gene_sets import read_gene_sets
+from coverslip.expression.matrix import read_matrix
 from coverslip.ledger import Ledger
 from coverslip.settings.analyses import SignatureSettings
 
@@ -187,3 +188,9 @@ def test_the_preset_gives_the_studys_figures_and_tables(demo, tmp_path):
         assert len(pd.read_csv(result.out / f"{name}.csv")) > 1
     again = coverslip.check(result.out / "study.toml")
     assert set(again.classes["target"]) == {"tls", "group"} and not again.problems
+
+
+def test_a_sample_before_the_genes_is_kept(tmp_path):
+    table = expression(NAMES, [0, 1] * 8).reset_index()
+    table[[*NAMES, "gene"]].to_csv(tmp_path / "m.csv", index=False)
+    assert list(read_matrix(tmp_path / "m.csv", GENES, {}, "auto", Ledger())) == sorted(NAMES)

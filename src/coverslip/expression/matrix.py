@@ -77,6 +77,14 @@ def _genes_by_samples(path: Path, wanted: Collection[str], names: dict[str, str]
         for p in labels
         if not p or not is_missing(pd.Series(judged[p], dtype=str)).mean() > 0.5 or not header[p]
     ]
+    if (
+        axis
+        and header[0]
+        and not (_ABOUT_GENES.fullmatch(loosely(header[0])) or _is_text(judged[0]))
+    ):
+        # Beside the genes' own column, a first one is a sample, unless it numbers the rows.
+        numbered = (np.diff(_floats(cells[0], header[0], path)) > 0).all()
+        labels = labels if numbered else labels[1:]
     kept = sorted(set(range(len(header))).difference(labels))
     values = np.array([_floats(cells[place], header[place], path) for place in kept])
     if not kept:

@@ -52,6 +52,7 @@ def _amount(text: str, words: dict[str, float], flag: str) -> float:
 
 
 def _levels(name: str, values: pd.Series, asked: str | None, table: Table) -> Covariate:
+    values = values.str.normalize("NFKC").str.rstrip(".")
     if values.dropna().str.casefold().isin(_ANSWERS).all():
         values = values.str.casefold().map(_ANSWERS)
         asked = _ANSWERS.get((asked or "no").casefold(), asked)
@@ -62,7 +63,7 @@ def _levels(name: str, values: pd.Series, asked: str | None, table: Table) -> Co
             "Group them, or give it as --strata."
         )
     spelling = {level.casefold(): level for level in sizes.index}
-    baseline = spelling.get(whole_number(asked).casefold()) if asked else sizes.index[0]
+    baseline = spelling.get(whole_number(asked).casefold().rstrip(".")) if asked else sizes.index[0]
     if baseline is None:
         raise CoverslipError(
             f"{table.name}: {name!r} has no level {asked!r}. {suggest(asked or '', sizes.index)}"

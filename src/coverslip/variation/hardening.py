@@ -30,7 +30,7 @@ def _adapted(
 
 
 def _trainable(network: nn.Module, whole: bool) -> dict[str, Tensor]:
-    """All weights, or low-rank adapters with the first layer and the norms."""
+    """All weights, or low-rank adapters alone: steps on its small weights wreck a transformer."""
     found: dict[str, Tensor] = {}
     for name, layer in network.named_modules():
         if isinstance(layer, nn.Linear) and not whole:
@@ -40,11 +40,7 @@ def _trainable(network: nn.Module, whole: bool) -> dict[str, Tensor]:
             up = layer.weight.new_zeros(layer.out_features, _RANK)
             found |= {name + DOWN: down, name + UP: up}
             layer.register_forward_hook(partial(_adapted, down, up))
-        elif (
-            whole
-            or isinstance(layer, nn.LayerNorm | nn.BatchNorm2d)
-            or getattr(layer, "in_channels", 0) == 3
-        ):
+        elif whole:
             found |= dict(layer.named_parameters(name, recurse=False))
     return {name: values.requires_grad_() for name, values in found.items()}
 
@@ -124,6 +120,6 @@ def harden(
         return _CONSISTENCY * apart.square().mean() + astray.square().mean()
 
     history = optimise(
-        list(weights.values()), loss, rate or (2e-4 if convolutional else 5e-4), budget
+        list(weights.values()), loss, rate or (2e-4 if convolutional else 1e-4), budget
     )
     return {name: values.detach().cpu().contiguous() for name, values in weights.items()}, history

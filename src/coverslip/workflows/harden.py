@@ -155,6 +155,12 @@ def harden(source: Paths = None, table: Tables = None, **options: Any) -> Harden
     ).items():
         out.write(f"{name}.csv", own)
     means = tables["hardening"].query("trained")[["drift_before", "drift_after"]].mean()
+    if means["drift_after"] > means["drift_before"]:
+        (out.path / hardened.CARD).unlink()
+        raise CoverslipError(
+            f"{out.path}: training made {recipe.name} less steady, as hardening.csv shows, so "
+            "this is no encoder. Give more --minutes, or a lower --rate."
+        )
     summary = (
         f"On held-out patients, hardening takes the mean relative drift of {recipe.name} from "
         f"{means['drift_before']:.3f} to {means['drift_after']:.3f}."
