@@ -21,10 +21,11 @@ def measure(script, python=sys.executable, **job):
         process = psutil.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True)
         while process.poll() is None:
             try:
-                peak = max(peak, process.memory_info().rss)
+                family = process, *process.children(recursive=True)
+                peak = max(peak, sum(own.memory_info().rss for own in family))
             except psutil.Error:
                 break
-            time.sleep(0.05)
+            time.sleep(0.2)
     output = process.communicate()[0]
     if process.returncode:
         raise SystemExit(f"{script} {job} failed:\n{log.read_text()[-3000:]}")

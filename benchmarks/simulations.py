@@ -22,6 +22,7 @@ from coverslip.learn.splits import make_splits
 from coverslip.learn.validation import validate
 from coverslip.learn.workshop import open_workshop
 from coverslip.report.tables import risk_summary
+from coverslip.runtime.seat import Seat
 from coverslip.settings.study import Study
 from coverslip.stats.comparisons import difference
 from coverslip.store.features import Features
@@ -60,7 +61,7 @@ def one_cohort(kind, model, with_power, seed):
     (target, hidden), linear = draw_target(kind, rng), linear_model_for(kind)
     splits, trials = make_splits(target, study), [(model or linear, 0), (linear, 0)]
     trials += [(linear, EFFECTS[kind] * hidden)] * (seed < with_power)
-    with open_workshop(torch.device("cpu"), 1) as workshop:
+    with open_workshop(Seat([torch.device("cpu")], 1)) as workshop:
         found = [
             validate(target, splits, draw_features(rng, s), [m], study, workshop)[0]
             for m, s in trials

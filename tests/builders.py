@@ -3,6 +3,7 @@
 import io
 import json
 from contextlib import contextmanager
+from pathlib import Path
 
 import cv2
 import h5py
@@ -22,6 +23,8 @@ from coverslip.features.files import open_feature_files
 from coverslip.ledger import Ledger
 
 GLASS = 243
+NUCLEI_MODEL = Path(__file__).parent / "format-1/nuclei"
+"""Trained on `draw_nuclei`."""
 GREY = {"mean_rgb": (0.5, 0.5, 0.5), "std_rgb": (0.5, 0.5, 0.5)}
 # Sixteen times fewer tiles than the default, for tests in which the pixels do not matter.
 COARSE = {"encoder": "resnet18", "mpp": 2.0}
@@ -31,6 +34,19 @@ ONE_FIT = {"inner_folds": 1, "damp": 0}
 
 def cli(*arguments):
     return CliRunner().invoke(app, [str(argument) for argument in arguments])
+
+
+def tiny_encoder(name="tiny"):
+    """A random network of one layer, for tests in which the features need not mean anything."""
+    torch.manual_seed(0)
+    layers = torch.nn.Conv2d(3, 8, 4, 4), torch.nn.ReLU(), torch.nn.AdaptiveAvgPool2d(2)
+    network = torch.nn.Sequential(*layers, torch.nn.Flatten())
+    return coverslip.register_encoder(name, network, input_px=32, mpp=1.0, **GREY)
+
+
+def features_of(folder):
+    paths = sorted(folder.glob("features/*/*.h5"))
+    return {path.name: coverslip.read_features(path).features.tobytes() for path in paths}
 
 
 def stained(height, width, seed=0):
@@ -228,6 +244,14 @@ def lattice(height, width, spacing, rng):
     )
     places = np.stack(np.meshgrid(columns, rows), axis=-1).reshape(-1, 2)
     return places + rng.uniform(-1, 1, places.shape) * (spacing - 20) / 2
+
+
+def nuclei_slide(path, seed=0):
+    """Synthetic, 600 px a side. It returns the nuclei's centres."""
+    rng = np.random.default_rng(seed)
+    xy = lattice(600, 600, 24, rng)
+    write_tiff(path, draw_nuclei((600, 600), xy, rng.integers(0, 3, len(xy)), seed)[0])
+    return xy
 
 
 def write_regions(path, shapes):

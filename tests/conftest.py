@@ -7,6 +7,7 @@ from builders import cli
 from hub import local_hub
 from hypothesis import settings
 
+from coverslip.slides import isolated
 from coverslip.workflows.demo import write_phantom_cohort
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -58,3 +59,23 @@ def hub(tmp_path_factory, monkeypatch):
     """An empty folder that stands for the model hub."""
     with local_hub(tmp_path_factory.mktemp("hub"), monkeypatch) as folder:
         yield folder
+
+
+@pytest.fixture
+def before_each_read(tmp_path_factory, monkeypatch):
+    """Has the reader processes run a line of code before they read a tile of `self.path`."""
+
+    def inject(line):
+        folder = tmp_path_factory.mktemp("site")
+        (folder / "sitecustomize.py").write_text(
+            "import ctypes, os, time\n"
+            "from coverslip.slides.tiff_reader import TiffReader\n"
+            "stored = TiffReader._stored\n"
+            f"def changed(self, *place):\n    {line}\n    return stored(self, *place)\n"
+            "TiffReader._stored = changed\n"
+        )
+        monkeypatch.syspath_prepend(folder)
+        monkeypatch.setattr(isolated, "_IDLE", [])
+        return folder
+
+    return inject

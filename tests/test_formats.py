@@ -13,8 +13,8 @@ from PIL import Image, ImageCms
 import coverslip
 from coverslip import CoverslipError
 from coverslip.slides.cutter import Cutter
-from coverslip.slides.formats import open_slide
 from coverslip.slides.grid import cover
+from coverslip.slides.opening import open_slide
 from coverslip.slides.openslide_reader import OpenSlideReader
 from coverslip.stream import plan
 

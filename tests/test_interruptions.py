@@ -1,5 +1,7 @@
+import json
 import os
 import resource
+import signal
 import socket
 import subprocess
 import sys
@@ -8,7 +10,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from builders import COARSE, stained, write_tiff
+from builders import COARSE, features_of, reasons, stained, tiny_encoder, write_tiff
 
 import coverslip
 from coverslip import threads
@@ -36,6 +38,7 @@ def finish(process):
 
 def contents(folder):
     files = (path for path in folder.rglob("*") if path.is_file() and ".locks" not in path.parts)
+    files = (path for path in files if path.name not in ("coverslip.log", "coverslip-summary.json"))
     return {str(path.relative_to(folder)): path.read_bytes() for path in files}
 
 
@@ -130,3 +133,48 @@ def test_workers_follow_a_containers_allowance(tmp_path, monkeypatch, quota, cor
     monkeypatch.setattr(threads, "_CONTAINER_QUOTA", Path(tmp_path / "cpu.max"))
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     assert threads.available_cores() == cores
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "8")
+    assert threads.available_cores() == min(cores, 8)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_stops_a_run_that_then_resumes(phantom, unbroken, tmp_path, stop):
+    with lock_for(tmp_path / "features", "synthetic-08-a"):  # so it cannot end by itself
+        process = start(phantom, tmp_path)
+        while not any(tmp_path.glob("features/*/*.h5")) and process.poll() is None:
+            time.sleep(0.01)
+        process.send_signal(stop)
+        messages = process.communicate(timeout=60)[1]
+    assert process.returncode == 2 and "Stopped" in messages and "Traceback" not in messages
+    assert json.loads((tmp_path / "coverslip-summary.json").read_text())["status"] == "stopped"
+    options = {"target": "tls", "folds": 2, "encoder": "resnet18", "mpp": 1, "out": tmp_path}
+    coverslip.run(phantom / "slides", phantom / "cohort.csv", **options)
+    assert (tmp_path / "predictions.csv").read_bytes() == unbroken["predictions.csv"]
+    assert (tmp_path / "coverslip.log").read_text().count("Started `run`") == 2
+
+
+def test_a_reader_that_crashes_or_hangs_costs_its_slide(
+    phantom, tmp_path, before_each_read, monkeypatch
+):
+    whole = coverslip.embed(phantom / "slides", encoder=tiny_encoder(), out=tmp_path / "whole")
+    once = tmp_path / "crashes-once"
+    once.touch()
+    before_each_read(
+        "name = self.path.name; '02-' in name and ctypes.string_at(0); "
+        "'04-' in name and ctypes.PyDLL(None).pause(); "
+        f"'06-' in name and os.path.exists('{once}') and (os.remove('{once}') or os.abort())"
+    )
+    monkeypatch.setenv("COVERSLIP_READ_TIMEOUT", "5")
+    result = coverslip.embed(phantom / "slides", encoder="tiny", out=tmp_path / "out")
+    assert result.failed == ["synthetic-02-a", "synthetic-04-a"] and not once.exists()
+    assert "crashed" in reasons(result)["synthetic-02-a"]
+    assert "no answer in 5 s" in reasons(result)["synthetic-04-a"]
+    found = features_of(tmp_path / "out")
+    assert (
+        len(found) == len(whole.samples) - 2
+        and found.items() <= features_of(tmp_path / "whole").items()
+    )
+    summary = json.loads((tmp_path / "out/coverslip-summary.json").read_text())
+    assert [own["sample"] for own in summary["failures"]] == result.failed
+    assert summary["throughput"][0]["tiles"] > 0 and summary["seconds_by_stage"]["embedding"] >= 5
+    assert "crashed" in (tmp_path / "out/coverslip.log").read_text()

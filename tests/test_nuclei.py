@@ -29,8 +29,8 @@ from coverslip.cells.metrics import Segmented, Tally, pair_centres
 from coverslip.cells.network import Maps, NucleiNetwork
 from coverslip.ledger import Ledger
 from coverslip.slides.cutter import Cutter
-from coverslip.slides.formats import open_slide
 from coverslip.slides.grid import Cutting, Tiling, plan_grid
+from coverslip.slides.opening import open_slide
 
 RULES = Rules([0.5] * 4, [0.5] * 4, [10] * 4, [20000] * 4, 64)
 

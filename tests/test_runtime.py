@@ -1,7 +1,5 @@
 """The forward pass stays true to float32 through every shortcut."""
 
-import time
-
 import numpy as np
 import pytest
 import torch
@@ -17,7 +15,6 @@ from coverslip.runtime.device import choose_device, own_stream, to_device
 from coverslip.runtime.forward import TorchForward
 from coverslip.runtime.network import Network
 from coverslip.runtime.tuning import tuned_forward
-from coverslip.slides.tiff_reader import TiffReader
 from coverslip.threads import ordered_map
 
 CPU = torch.device("cpu")
@@ -97,11 +94,10 @@ def test_a_compiled_step_is_kept_only_if_it_is_right(tmp_path, monkeypatch, fact
     assert is_exact(forward, network)
 
 
-def test_the_summary_names_the_bottleneck(cohort, tmp_path, monkeypatch):
+def test_the_summary_names_the_bottleneck(cohort, tmp_path, before_each_read):
     slide = sorted(cohort.glob("slides/*"))[0]
     flags = "--encoder", COARSE["encoder"], "--mpp", COARSE["mpp"]
-    stored = TiffReader._stored
-    monkeypatch.setattr(TiffReader, "_stored", lambda *a: time.sleep(0.3) or stored(*a))
+    before_each_read("time.sleep(0.3)")
     assert "bottleneck is the disk" in cli("embed", slide, *flags, "--out", tmp_path / "o").stderr
 
 

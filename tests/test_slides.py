@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from coverslip import CoverslipError
 from coverslip.slides.cutter import Cutter
-from coverslip.slides.formats import open_slide
 from coverslip.slides.grid import Tiling, cover, plan_grid
+from coverslip.slides.isolated import IsolatedSlide
+from coverslip.slides.opening import open_slide
 from coverslip.slides.openslide_reader import OpenSlideReader
 from coverslip.slides.tiff_reader import TiffReader
 from coverslip.stream.plan import SlideJob
@@ -71,15 +72,13 @@ def test_tiles_reassemble_the_image(tmp_path_factory, size, stored, side):
 
 def test_each_stored_tile_is_decoded_once_for_all_tilings(tmp_path, monkeypatch):
     path = write_tiff(tmp_path / "s.tif", stained(2000, 2400), factors=(1, 8), tile=240)
-    decoded, read = Counter(), TiffReader.read_chunk
-    monkeypatch.setattr(
-        TiffReader, "read_chunk", lambda self, *key: (decoded.update([key]), read(self, *key))[1]
-    )
+    reads, read = [], IsolatedSlide.read_chunks
+    monkeypatch.setattr(IsolatedSlide, "read_chunks", lambda *a: reads.extend(a[1]) or read(*a))
     job = SlideJob("s", path, 0.5, (Tiling(224, 0.5), Tiling(256, 0.5)))
     for slide in stream_slides([job], lambda *_: None, batch_size=3, workers=4):
         assert sum(len(batch.coords) for batch in slide) > 150
         assert not slide.plan.cutter._live
-    assert [times for key, times in decoded.items() if key[0] == 0] == [1] * 90
+    assert [times for key, times in Counter(reads).items() if key[0] == 0] == [1] * 90
 
 
 @pytest.mark.parametrize(("mpp", "unit"), [(0.23, "cm"), (0.29, "inch"), (0.5, "cm"), (0.6, "cm")])

@@ -6,10 +6,21 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from builders import COARSE, bag_cohort, cli, graded_cohort, outcome_cohort
+from builders import (
+    COARSE,
+    NUCLEI_MODEL,
+    bag_cohort,
+    cli,
+    graded_cohort,
+    nuclei_slide,
+    outcome_cohort,
+)
 
 import coverslip
 from coverslip.encoders.catalogue import CATALOGUE
+from coverslip.encoders.networks import load_network
+from coverslip.encoders.registry import find_encoder
+from coverslip.encoders.weights import identified
 from coverslip.store.keys import key_of
 
 STORED = Path(__file__).parent / "format-1"
@@ -60,3 +71,22 @@ def test_models_of_version_3_predict_as_they_did(tmp_path):
             stored / "probes", tmp_path / "new", model=model, out=tmp_path / "o"
         )
         assert np.allclose(now.predictions["prob_high"], then, atol=1e-4), model
+
+
+def test_a_stored_nuclei_model_and_its_cells_open(tmp_path):
+    planted = nuclei_slide(tmp_path / "s.tif")
+    found = coverslip.detect_cells(
+        tmp_path / "s.tif", model=NUCLEI_MODEL, views=1, out=tmp_path / "o"
+    )
+    assert found.counts["nuclei"].tolist() == [len(planted)]
+    scores = coverslip.score_cells(STORED / "cells", all_tumour=True, out=tmp_path / "s").scores
+    assert set(scores["tumour_cells"]) == {189}
+
+
+def test_a_stored_hardened_encoder_changes_its_layer():
+    """Its one adapter is random."""
+    records = (
+        identified(find_encoder(name)) for name in ("dinov2-small", str(STORED / "hardened"))
+    )
+    before, after = (load_network(record).state_dict() for record in records)
+    assert sum(not before[name].equal(after[name]) for name in before) == 1

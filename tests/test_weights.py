@@ -21,7 +21,7 @@ from coverslip.encoders import registry
 from coverslip.encoders.catalogue import CATALOGUE
 from coverslip.encoders.networks import load_network
 from coverslip.encoders.weights import look_in
-from coverslip.slides.tiff_reader import TiffReader
+from coverslip.slides.isolated import IsolatedSlide
 
 IMAGENET = {"mean_rgb": (0.485, 0.456, 0.406), "std_rgb": (0.229, 0.224, 0.225)}
 KAIKO = "1aurent/vit_small_patch16_224.kaiko_ai_towards_large_pathology_fms"
@@ -64,7 +64,7 @@ def tiny(seed=0, kernel=8):
 def test_a_gated_model_fails_before_any_slide_is_opened(hub, cohort, tmp_path, monkeypatch):
     (hub / "MahmoodLab/UNI/gated").mkdir(parents=True)
     checked = cli("check", cohort, "--encoder", "uni")
-    monkeypatch.setattr(TiffReader, "__init__", lambda *_: pytest.fail("a slide was opened"))
+    monkeypatch.setattr(IsolatedSlide, "__init__", lambda *_: pytest.fail("a slide was opened"))
     for done in (checked, cli("embed", cohort, "--encoder", "uni", "--out", tmp_path / "out")):
         assert done.exit_code == 2
         assert "Ask for access at https://huggingface.co/MahmoodLab/UNI" in done.stderr
@@ -227,8 +227,8 @@ def test_three_encoders_with_two_tilings_decode_each_stored_tile_once(tmp_path, 
     slide = write_tiff(tmp_path / "in/a.tiff", stained(1536, 2048), factors=(1, 4), tile=240)
     for tile_px in (224, 256):
         coverslip.register_encoder(f"e{tile_px}", tiny(), input_px=64, tile_px=tile_px, **IMAGENET)
-    reads, read = [], TiffReader.read_chunk
-    monkeypatch.setattr(TiffReader, "read_chunk", lambda *a: reads.append(a[1:]) or read(*a))
+    reads, read = [], IsolatedSlide.read_chunks
+    monkeypatch.setattr(IsolatedSlide, "read_chunks", lambda *a: reads.extend(a[1]) or read(*a))
     result = coverslip.embed(slide, encoder=["resnet18", "e224", "e256"], out=tmp_path / "out")
     finest = [key for key in reads if key[0] == 0]
     assert len(result.folders) == 3 and len(finest) == len(set(finest)) == 7 * 9

@@ -8,6 +8,10 @@ class CoverslipError(Exception):
     """A problem with the input. The message names the file, the cause and the fix."""
 
 
+class NothingLeft(CoverslipError):
+    """Every file failed or was left out."""
+
+
 class FileError(CoverslipError):
     """One input file cannot be used. A batch records it and goes on."""
 

@@ -1,12 +1,14 @@
 """The rules that a command applied, and all that it left out."""
 
 import logging
+import time
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import pandas as pd
 
-from coverslip.errors import CoverslipError, FileError, some
+from coverslip.errors import CoverslipError, FileError, NothingLeft, some
+from coverslip.progress import Progress
 
 log = logging.getLogger("coverslip")
 
@@ -25,7 +27,22 @@ class Ledger:
     rules: list[str] = field(default_factory=list)
     exclusions: set[Exclusion] = field(default_factory=set)
     silent: bool = False
+    stages: list[tuple[str, float]] = field(
+        default_factory=lambda: [("matching", time.perf_counter())]
+    )
+    throughput: list[dict] = field(default_factory=list)
     _said: set[str] = field(default_factory=set)
+
+    def stage(self, name: str) -> None:
+        """From now on, time counts towards that stage."""
+        self.stages.append((name, time.perf_counter()))
+
+    def worked(self, verb: str, progress: Progress) -> None:
+        if progress.tiles_done:
+            log.info("%s", progress.summary(verb))
+            done = {"files": progress.files, "tiles": progress.tiles_done}
+            done_in = {"tiles_per_second": round(progress.rate, 1), "shares": progress.shares()}
+            self.throughput.append({"stage": self.stages[-1][0]} | done | done_in)
 
     def say(self, text: str) -> None:
         if text not in self._said and not self.silent:
@@ -55,7 +72,7 @@ class Ledger:
     def nothing_left(self) -> CoverslipError:
         reasons = sorted({e.reason for e in self.exclusions})
         failures = sorted(e.reason for e in self.exclusions if e.stage in FAILURE_STAGES)
-        return CoverslipError(f"No file could be used. {some(failures or reasons, 3)}")
+        return NothingLeft(f"No file could be used. {some(failures or reasons, 3)}")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,6 +2,7 @@
 
 import math
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -24,6 +25,8 @@ def available_cores() -> int:
     with suppress(OSError, ValueError):  # no container, or no limit
         quota, period = map(int, _CONTAINER_QUOTA.read_text().split())
         cores = min(cores, math.ceil(quota / period))
+    with suppress(KeyError, ValueError):  # SLURM need not confine a job to what it was given
+        cores = min(cores, int(os.environ["SLURM_CPUS_PER_TASK"]))
     return cores
 
 
@@ -32,8 +35,12 @@ def ordered_map(
     items: Iterable[Item],
     workers: int,
     ahead: int | None = None,
+    ended: threading.Event | None = None,
 ) -> Iterator[Output]:
-    """Like `map`, in threads, with at most `ahead` results waiting for the consumer."""
+    """Like `map`, in threads, with at most `ahead` results waiting for the consumer.
+
+    `ended` is set before the threads are waited for, so that long calls can give up.
+    """
     ahead = ahead or 2 * workers
     pending: deque[Future[Output]] = deque()
     pool = ThreadPoolExecutor(workers)
@@ -45,4 +52,6 @@ def ordered_map(
         while pending:
             yield pending.popleft().result()
     finally:
+        if ended:
+            ended.set()
         pool.shutdown(cancel_futures=True)

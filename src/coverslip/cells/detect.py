@@ -8,12 +8,13 @@ import numpy as np
 import shapely
 
 from coverslip.cells.blocks import Cell, find_nuclei, in_blocks
-from coverslip.cells.model import NucleiCard
-from coverslip.progress import Progress
+from coverslip.cells.model import Mapper, NucleiCard, NucleiModel
+from coverslip.runtime.seat import Seat
 from coverslip.slides.grid import Cutting, Tiling
 from coverslip.slides.preview import write_preview
-from coverslip.store.cells import create_cells, preview_path
+from coverslip.store.cells import cell_facts, create_cells, preview_path
 from coverslip.store.features import create_features
+from coverslip.stream.plan import Plan, SlideJob
 from coverslip.stream.tiles import SlideStream
 from coverslip.threads import ordered_map
 
@@ -26,17 +27,15 @@ def tiling_for(card: NucleiCard) -> tuple[Tiling, Cutting]:
     return Tiling(card.core_px, card.mpp), Cutting(card.margin_px, 0.01, 2.2)
 
 
-def write_nuclei(
+def _write_nuclei(
     stream: SlideStream[np.ndarray],
     card: NucleiCard,
     facts: dict[str, Any],
     folder: Path,
-    progress: Progress,
     workers: int,
 ) -> None:
     plan, ((tiling, grid),) = stream.plan, stream.plan.grids.items()
     slide, scale = plan.cutter.slide, grid.span0_px / grid.tile_px
-    progress.expect(len(grid.cells))
 
     def tiles() -> Iterator[tuple[Cell, np.ndarray]]:
         for batch in stream:
@@ -44,7 +43,6 @@ def write_nuclei(
             yield from zip(
                 map(tuple, cells), () if batch.output is None else batch.output, strict=True
             )
-            progress.advance(len(cells) + batch.dropped.total())
 
     def rows(block: Any) -> dict[str, np.ndarray]:
         found = find_nuclei(block, card.rules)
@@ -68,3 +66,30 @@ def write_nuclei(
         with create_features(preview_path(path), {"encoder": facts["model"]}) as file:
             write_preview(file, preview := stream.preview(tiling))
             file.attrs["tiles"] = preview.tiles
+
+
+def is_found(folder: Path, sample: str, recipe: str, slide: str) -> bool:
+    stored = cell_facts(folder / f"{sample}.parquet")
+    return (stored.get("recipe"), stored.get("slide")) == (recipe, slide)
+
+
+class Detector:
+    """The network on each of a process's devices, and where its nuclei go."""
+
+    def __init__(
+        self, model: NucleiModel, views: int, tiles: float, recipe: str, folder: Path, seat: Seat
+    ) -> None:
+        self.seat, self._model, self._recipe, self._folder = seat, model, recipe, folder
+        self._mappers = {own: Mapper.tuned(model, views, own, tiles) for own in seat.devices}
+        self.batch_size = min(mapper.batch_size for mapper in self._mappers.values())
+
+    def remaining(self, job: SlideJob) -> SlideJob | None:
+        return None if is_found(self._folder, job.sample, self._recipe, job.key) else job
+
+    def consume(self, plan: Plan, tiling: Tiling, pixels: np.ndarray) -> np.ndarray:
+        with self.seat.device() as device:
+            return self._mappers[device](pixels)
+
+    def write(self, stream: SlideStream[np.ndarray]) -> None:
+        facts = {"model": self._model.name, "recipe": self._recipe, "slide": stream.plan.job.key}
+        _write_nuclei(stream, self._model.card, facts, self._folder, self.seat.workers)

@@ -20,7 +20,7 @@ from coverslip.settings.commands import (
     ViewSettings,
 )
 from coverslip.settings.outcomes import OutcomeSettings
-from coverslip.settings.sources import EmbedSettings
+from coverslip.settings.sources import EmbedCommand
 from coverslip.settings.study import CheckSettings, Study
 from coverslip.settings.variation import DriftSettings, HardenSettings, RobustnessSettings
 
@@ -84,9 +84,9 @@ def demo(**options: Any) -> None:
 
 
 @app.command()
-@takes(EmbedSettings)
+@takes(EmbedCommand)
 def embed(**options: Any) -> None:
-    """Turn slides or patches into feature files."""
+    """Turn slides or patches into feature files. SOURCE may also be a study.toml."""
     with messages():
         result = coverslip.embed(**options)
     for folder in result.folders.values():

@@ -21,6 +21,8 @@ _METAVARS = {
     "NAME": "encoder model device stain format region_class loss optimiser time_unit cohort "
     "figure_format imbalance sets method values group_on annotation_class perturbation",
     "EXPR": "where external",
+    "ADDRESS": "cluster",
+    "I/N": "shard",
 }
 
 Command = Callable[..., None]

@@ -4,7 +4,7 @@ import os
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -20,6 +20,7 @@ from coverslip.slides.formats import SLIDE_SUFFIXES
 from coverslip.store.folder import MANIFEST, read_manifest
 from coverslip.store.foreign import FEATURE_SUFFIXES, why_not_features
 from coverslip.store.shards import SHARD_PATTERN, ShardRow, index_shards
+from coverslip.urls import Url
 
 Kind = Literal["slides", "patches", "features"]
 
@@ -36,6 +37,8 @@ class Sample:
     vector: np.ndarray | None = None
     """Where the sample is one row of a table of vectors."""
     vector_columns: tuple[str, ...] = ()
+    stamp: str = ""
+    """For a remote file: a text that changes when it does."""
 
 
 @dataclass(frozen=True)
@@ -175,6 +178,27 @@ def _note_names(source: Source, pooled: list[Path], root: Path, ledger: Ledger) 
         ledger.rule(f"Folders or extensions tell apart files of one name: {some(repeated, 3)}.")
 
 
+def _remote_slides(paths: Sequence[Path], ledger: Ledger) -> Source:
+    urls = [path for path in paths if isinstance(path, Url) and path.parts[0] == paths[0].parts[0]]
+    if len(urls) < len(paths):
+        raise CoverslipError(f"{some(paths)}: are on different storage. Give one kind at a time.")
+    stamps: dict[Path, str] = {
+        file: stamp
+        for url in urls
+        for file, stamp in url.files().items()
+        if file.suffix.lower() in SLIDE_SUFFIXES
+    }
+    if not stamps:
+        raise CoverslipError(
+            f"{some(paths)}: holds no slides, and nothing else can be remote. Check SOURCE."
+        )
+    root = Url(os.path.commonpath([url.parent if url in stamps else url for url in urls]))
+    samples = sorted(_named(list(stamps), root), key=lambda sample: sample.id)
+    source = Source(root, "slides", {s.id: replace(s, stamp=stamps[s.path]) for s in samples})
+    _note_names(source, list(urls), root, ledger)
+    return source
+
+
 def find_samples(
     paths: Sequence[Path],
     ledger: Ledger,
@@ -184,6 +208,8 @@ def find_samples(
     labels: Collection[str] = (),
 ) -> Source:
     """Several paths are pooled, and each id then starts with its own folder."""
+    if any(isinstance(path, Url) for path in paths):
+        return _remote_slides(paths, ledger)
     paths, root = _roots(paths)
     if len(paths) == 1 and paths[0].is_file() and (vectors := _vectors(paths[0], labels, ledger)):
         return vectors

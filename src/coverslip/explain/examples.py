@@ -1,5 +1,6 @@
 """A few held-out patients to show: the surest calls and the worst errors, or the extremes."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, zip_longest
 from pathlib import Path
@@ -8,14 +9,15 @@ import numpy as np
 import pandas as pd
 
 from coverslip.cohort.targets import Target
+from coverslip.errors import FileError
 from coverslip.explain.atlas import Case
 from coverslip.explain.heatmaps import Drawn, Mapmaker
 from coverslip.explain.layers import top_rows
 from coverslip.features.feature_set import FeatureSet
 from coverslip.learn.evidence import TileScores
 from coverslip.slides.cutter import Cutter
-from coverslip.slides.formats import open_slide
 from coverslip.slides.grid import Tiling, plan_grid
+from coverslip.slides.opening import open_slide
 from coverslip.slides.painting import draw_outlines
 from coverslip.slides.preview import read_preview
 from coverslip.store.features import Features
@@ -77,9 +79,10 @@ def choose_examples(
         values, top_tiles = tiles[sample][maps.layers[case.layer].column].to_numpy(), {}
         for side, top in top_rows(values, _TOP_TILES).items():
             if maker.source.kind == "slides" and len(top):
-                stored = features.read(features.files[sample])
-                pixels = cut_stored_tiles(maker.source.samples[sample].path, stored, top)
-                top_tiles[side] = list(zip(pixels, values[top].tolist(), strict=True))
+                stored = features.places(sample)
+                with suppress(FileError):  # a slide that is out of reach now costs these pictures
+                    pixels = cut_stored_tiles(maker.source.samples[sample].path, stored, top)
+                    top_tiles[side] = list(zip(pixels, values[top].tolist(), strict=True))
         pictures = {
             layer.title: drawn.picture(maker.out, sample, layer) for layer in maps.shown(sample)
         }

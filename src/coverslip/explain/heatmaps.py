@@ -91,7 +91,7 @@ class Mapmaker:
 
         def draw_one(job: tuple[str, dict]) -> list[dict]:
             sample, row = job
-            stored, table = features.read(features.files[sample]), tiles[sample]
+            stored, table = features.places(sample), tiles[sample]
             if stored.coords is None:
                 return []
             names = _COORDINATES[stored.attrs.get("coords_are", "corner_px")]

@@ -9,6 +9,7 @@ from coverslip.features.recipe import Recipe
 from coverslip.features.slide_vectors import embed_whole_slides
 from coverslip.features.survey import Survey
 from coverslip.ledger import Ledger
+from coverslip.runtime.crew import Crew
 from coverslip.settings.sources import Settings
 from coverslip.store.atomic import sweep
 
@@ -18,6 +19,7 @@ def obtain_features(
     samples: Iterable[str],
     recipes: list[Recipe],
     settings: Settings,
+    crew: Crew,
     ledger: Ledger,
 ) -> list[FeatureSet]:
     """Embed what the store lacks. A sample that fails is recorded and missing from the result.
@@ -26,10 +28,13 @@ def obtain_features(
     """
     if survey.features:
         return survey.features
+    ledger.stage("embedding")
     sweep(settings.store_folder)
     embed = embed_slides if survey.source.kind == "slides" else embed_patches
     of_tiles = {recipe.of_tiles.key: recipe.of_tiles for recipe in recipes}
-    embedded = embed(survey, sorted(samples), list(of_tiles.values()), settings, ledger)
+    embedded = embed(
+        survey, sorted(samples), list(of_tiles.values()), settings.store_folder, crew, ledger
+    )
     by_key = dict(zip(of_tiles, embedded, strict=True))
     feature_sets = [
         embed_whole_slides(by_key[recipe.of_tiles.key], recipe, settings, ledger)

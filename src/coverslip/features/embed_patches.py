@@ -1,30 +1,31 @@
 """Patches to shards of features, doing only what is missing or stale."""
 
 import logging
-from collections.abc import Iterator
+from functools import partial
 from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from coverslip.cohort.sources import Sample
 from coverslip.errors import FileError, count, some
-from coverslip.features.encoding import Encoding, encoding
+from coverslip.features.encoding import Encoding
 from coverslip.features.feature_set import FeatureSet
 from coverslip.features.recipe import Recipe, folder_name
 from coverslip.features.survey import Survey
 from coverslip.ledger import Ledger
-from coverslip.settings.sources import Settings
+from coverslip.progress import Progress, Stopwatch
+from coverslip.runtime.crew import Crew
 from coverslip.slides.flat_images import read_patch
 from coverslip.store.features import read_features, stored_attributes
+from coverslip.store.keys import key_of
 from coverslip.store.locks import lock_for
 from coverslip.store.shards import SHARD_PATTERN, add_shard, index_shards
-from coverslip.threads import ordered_map
 
 log = logging.getLogger("coverslip")
 
 _SHARD_ROWS = 2048  # at most this much work is lost to an interruption
-
-Encoded = tuple[str, np.ndarray | FileError]
 
 
 class _Shelf:
@@ -62,61 +63,70 @@ class _Shelf:
 
 
 def embed_patches(
-    survey: Survey, samples: list[str], recipes: list[Recipe], settings: Settings, ledger: Ledger
+    survey: Survey,
+    samples: list[str],
+    recipes: list[Recipe],
+    store: Path,
+    crew: Crew,
+    ledger: Ledger,
 ) -> list[FeatureSet]:
-    # Shards are numbered in order, so a second job waits, and then finds the work done.
-    with lock_for(settings.store_folder, "patches"):
-        return _embed(survey, samples, recipes, settings, ledger)
-
-
-def _embed(
-    survey: Survey, samples: list[str], recipes: list[Recipe], settings: Settings, ledger: Ledger
-) -> list[FeatureSet]:
-    contents = {sample: survey.contents[sample] for sample in samples}
-    shelves = [_Shelf(recipe, settings.store_folder, contents) for recipe in recipes]
-    if reused := len(set(samples).intersection(*(shelf.vectors for shelf in shelves))):
-        log.info("Reusing the stored features of %s.", count(reused, "patch"))
-    # One encoder at a time: patches are quick to read again, and many networks would not fit.
-    for shelf in shelves:
-        if lacking := [sample for sample in samples if sample not in shelf.vectors]:
-            with encoding([shelf.recipe], settings, len(lacking), len(lacking)) as job:
-                job.progress.expect(len(lacking), len(lacking))
-                for sample, vector in _encode(lacking, shelf.recipe, survey, job, ledger):
-                    job.progress.advance(1)
-                    if isinstance(vector, FileError):
-                        ledger.fail(sample, vector)
-                    else:
-                        shelf.add(sample, vector, job.precision(shelf.recipe))
-                shelf.save(job.precision(shelf.recipe))
-        samples = [sample for sample in samples if sample in shelf.vectors]
+    # A second job on the same patches waits, and then finds the work done.
+    with lock_for(store, key_of(samples)):
+        contents = {sample: survey.contents[sample] for sample in samples}
+        shelves = [_Shelf(recipe, store, contents) for recipe in recipes]
+        if reused := len(set(samples).intersection(*(shelf.vectors for shelf in shelves))):
+            log.info("Reusing the stored features of %s.", count(reused, "patch"))
+        # One encoder at a time: patches are quick to read again, and many networks would not fit.
+        for shelf in shelves:
+            if lacking := [survey.source.samples[s] for s in samples if s not in shelf.vectors]:
+                _fill(shelf, lacking, crew, ledger)
+            samples = [sample for sample in samples if sample in shelf.vectors]
     return [FeatureSet(shelf.recipe.facts, vectors=shelf.vectors) for shelf in shelves]
 
 
-def _encode(
-    samples: list[str], recipe: Recipe, survey: Survey, job: Encoding, ledger: Ledger
-) -> Iterator[Encoded]:
-    def work(batch: list[str]) -> tuple[list[Encoded], list[str]]:
-        results: list[Encoded] = []
-        images = {}
-        for sample in batch:
-            try:
-                path = survey.source.samples[sample].path
-                with job.spent.on("reading"), job.spent.on("disk", idle_only=True):
-                    images[sample] = read_patch(path, icc=recipe.reading.icc)
-            except FileError as error:
-                results.append((sample, error))
+class _Batch(NamedTuple):
+    vectors: list[tuple[str, np.ndarray | FileError]]
+    unmeasured: list[str]
+    """Those with too little stain to normalise."""
+    precision: str
+    seconds: dict[str, float]
+
+
+def _fill(shelf: _Shelf, samples: list[Sample], crew: Crew, ledger: Ledger) -> None:
+    setup = partial(Encoding, [shelf.recipe], len(samples), count(len(samples), "file"))
+    size, progress, plain = crew.batch_size, Progress(len(samples)), []
+    progress.expect(len(samples), len(samples))
+    batches = (samples[start : start + size] for start in range(0, len(samples), size))
+    for batch in crew.map(setup, _encode, batches):
+        progress.advance(len(batch.vectors))
+        progress.spent.add(batch.seconds)
+        plain += batch.unmeasured
+        for sample, vector in batch.vectors:
+            if isinstance(vector, FileError):
+                ledger.fail(sample, vector)
+            else:
+                shelf.add(sample, vector, batch.precision)
+    shelf.save(batch.precision)
+    ledger.worked("Embedded", progress)
+    if plain:
+        ledger.say(f"Too little stain to measure, so not normalised: {some(plain)}.")
+
+
+def _encode(encoding: Encoding, samples: list[Sample]) -> _Batch:
+    (recipe,), spent, images = encoding.recipes, Stopwatch(), {}
+    results: list[tuple[str, np.ndarray | FileError]] = []
+    for sample in samples:
+        try:
+            with spent.on("reading"), spent.on("disk", idle_only=True):
+                images[sample.id] = read_patch(sample.path, icc=recipe.reading.icc)
+        except FileError as error:
+            results.append((sample.id, error))
+    with spent.on("network"):
         maps = {name: recipe.stain.fit(image) for name, image in images.items() if recipe.stain}
         for _, alike in groupby(images, lambda name: images[name].shape):
             names = list(alike)
             pixels = np.stack([images[name] for name in names])
-            features = job.encode(pixels, [recipe], list(map(maps.get, names)))[recipe.key]
+            features = encoding.encode(pixels, [recipe], list(map(maps.get, names)))[recipe.key]
             results += zip(names, features, strict=True)
-        return results, [name for name, own in maps.items() if own is None]
-
-    plain, size = [], job.batch_size
-    batches = (samples[start : start + size] for start in range(0, len(samples), size))
-    for results, unmeasured in ordered_map(work, batches, job.workers):
-        yield from results
-        plain += unmeasured
-    if plain:
-        ledger.say(f"Too little stain to measure, so not normalised: {some(plain)}.")
+    unmeasured = [name for name, own in maps.items() if own is None]
+    return _Batch(results, unmeasured, encoding.precision(recipe), spent.seconds)

@@ -2,22 +2,23 @@
 
 import logging
 import shutil
-import time
-from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import BaseFileLock, Timeout
 
 from coverslip.errors import CoverslipError, FileError, count, some
-from coverslip.features.encoding import Encoding, encoding
+from coverslip.features.encoding import Encoding
 from coverslip.features.feature_set import FeatureSet
+from coverslip.features.passes import work_through
 from coverslip.features.recipe import Recipe, folder_name
 from coverslip.features.survey import Survey
-from coverslip.ledger import Ledger
-from coverslip.settings.sources import Settings
+from coverslip.ledger import FAILURE_STAGES, Ledger
+from coverslip.runtime.crew import Crew
+from coverslip.runtime.seat import Seat
 from coverslip.slides.grid import SCALE_TOLERANCE, Tiling
 from coverslip.slides.preview import DROP_REASONS, write_preview
 from coverslip.store.atomic import atomic
@@ -29,13 +30,13 @@ from coverslip.store.features import (
     stored_attributes,
 )
 from coverslip.store.keys import key_of
-from coverslip.store.locks import lock_for
-from coverslip.stream.plan import NoTissueError, Plan, SlideJob
-from coverslip.stream.tiles import Failure, SlideStream, stream_slides
+from coverslip.stream.plan import Plan, SlideJob
+from coverslip.stream.tiles import SlideStream
 
 log = logging.getLogger("coverslip")
 
 _USUAL_TISSUE = 0.25  # of a slide's area
+_NOTED = ("slide_mpp", "mpp", "stain_normalised", *(f"{why}_tiles" for why in DROP_REASONS))
 
 Vectors = dict[str, np.ndarray]
 
@@ -58,10 +59,20 @@ class _Shelf:
     def has(self, sample: str) -> bool:
         """Looks again each time, as another job may have written the file."""
         if sample not in self.ready:
-            attrs = stored_attributes(self.path(sample))
+            attrs = stored_attributes(self.path(sample), "key", *_NOTED)
             if attrs.get("key") == self.keys[sample]:
                 self.ready[sample] = attrs
         return sample in self.ready
+
+    def collect(self, samples: list[str], ledger: Ledger) -> None:
+        """Those that were worked on. None may go missing without a reason."""
+        failed = {own.sample for own in ledger.exclusions if own.stage in FAILURE_STAGES}
+        lacking = [sample for sample in samples if sample not in failed and not self.has(sample)]
+        if lacking:
+            raise CoverslipError(
+                f"{self.folder}: lacks {some(lacking)}, which were embedded. Another job replaced "
+                "them, or the nodes do not share this folder. Give another --store."
+            )
 
     def feature_set(self) -> FeatureSet:
         files = {sample: self.path(sample) for sample in sorted(self.ready)}
@@ -76,12 +87,12 @@ class _Shelf:
                 )
             return stored
 
-        return FeatureSet(self.recipe.facts, files, read=read)
+        return FeatureSet(self.recipe.facts, files, read=read, keys=self.keys)
 
     def _adopt_renamed(self, missing: list[str]) -> None:
         named = set(map(self.path, self.keys))
         strays = [path for path in self.folder.rglob("*.h5") if path not in named]
-        by_key = {stored_attributes(path).get("key"): path for path in strays}
+        by_key = {stored_attributes(path, "key").get("key"): path for path in strays}
         for sample in missing:
             if self.keys[sample] in by_key:
                 with atomic(self.path(sample)) as partial:
@@ -89,121 +100,93 @@ class _Shelf:
                 self.has(sample)
 
 
-def embed_slides(
-    survey: Survey, samples: list[str], recipes: list[Recipe], settings: Settings, ledger: Ledger
-) -> list[FeatureSet]:
-    facts, store = survey.slides, settings.store_folder
-    keys = {
-        s: key_of(survey.contents[s], facts[s].scale.mpp, facts[s].regions.key()) for s in samples
-    }
-    shelves = [_Shelf(recipe, store, keys) for recipe in recipes]
-    waiting = [sample for sample in samples if not all(shelf.has(sample) for shelf in shelves)]
-    if reused := len(samples) - len(waiting):
-        log.info("Reusing the stored features of %s.", count(reused, "slide"))
-    if waiting:
-        needed = [shelf.recipe for shelf in shelves if len(shelf.ready) < len(samples)]
-        area_um2 = sum(facts[sample].area_um2 for sample in waiting)
-        tiles = (
-            _USUAL_TISSUE * area_um2 / max(s.tiling.tile_px * s.tiling.mpp for s in shelves) ** 2
-        )
-        with encoding(needed, settings, len(waiting), tiles) as job:
-            while waiting := _Pass(shelves, survey, store, job).run(waiting, ledger):
-                ledger.say("Waiting for slides that another job is embedding.")
-                time.sleep(0.5)
-    for shelf in shelves:
-        _note_compromises(shelf, ledger)
-    return [shelf.feature_set() for shelf in shelves]
+class _Embedder(Encoding):
+    def __init__(
+        self, store: Path, recipes: list[Recipe], tiles: float, what: str, seat: Seat
+    ) -> None:
+        super().__init__(recipes, tiles, what, seat)
+        self._store = store
+        self._lacking: dict[str, list[Recipe]] = {}
 
+    def _path(self, recipe: Recipe, job: SlideJob) -> Path:
+        return self._store / folder_name(recipe.facts) / f"{job.sample}.h5"
 
-class _Pass:
-    """One stream over the slides that no other job holds."""
+    def remaining(self, job: SlideJob) -> SlideJob | None:
+        lacking = self._lacking[job.sample] = [
+            recipe
+            for recipe in self.recipes
+            if stored_attributes(self._path(recipe, job), "key").get("key")
+            != key_of(recipe.key, job.key)
+        ]
+        tilings = tuple(own for own in job.tilings if any(r.tiling == own for r in lacking))
+        return replace(job, tilings=tilings) if lacking else None
 
-    def __init__(self, shelves: list[_Shelf], survey: Survey, store: Path, job: Encoding) -> None:
-        self.shelves, self.survey, self.store, self.job = shelves, survey, store, job
-        self._lacking: dict[str, list[_Shelf]] = {}
-        self._locks: dict[str, BaseFileLock] = {}
-        self._busy: list[str] = []
+    def consume(self, plan: Plan, tiling: Tiling, pixels: np.ndarray) -> Vectors:
+        recipes = [r for r in self._lacking[plan.job.sample] if r.tiling == tiling]
+        return self.encode(pixels, recipes, [plan.calibrations.get(tiling)] * len(pixels))
 
-    def run(self, samples: list[str], ledger: Ledger) -> list[str]:
-        """Return the samples that were busy."""
-        job = self.job
-        try:
-            for item in stream_slides(
-                self._claim(samples), self._encode, job.batch_size, job.workers
-            ):
-                sample = (item.job if isinstance(item, Failure) else item.plan.job).sample
-                try:
-                    if isinstance(item, Failure):
-                        job.progress.expect(0)
-                        raise item.error
-                    self._write(item, self._lacking[sample])
-                except FileError as error:
-                    ledger.fail(sample, error)
-                    if isinstance(error, NoTissueError):
-                        self.survey.rejected[sample] = error.preview
-                self._locks.pop(sample).release()
-        finally:
-            for lock in self._locks.values():
-                lock.release()
-        return self._busy
-
-    def _claim(self, samples: list[str]) -> Iterator[SlideJob]:
-        for sample in samples:
-            lock = lock_for(self.store, sample)
-            try:
-                lock.acquire(blocking=False)
-            except Timeout:
-                self._busy.append(sample)
-                continue
-            if lacking := [shelf for shelf in self.shelves if not shelf.has(sample)]:
-                self._locks[sample], self._lacking[sample] = lock, lacking
-                yield self.survey.job_for(sample, [shelf.recipe for shelf in lacking])
-            else:
-                self.job.progress.expect(0)
-                lock.release()
-
-    def _encode(self, plan: Plan, tiling: Tiling, pixels: np.ndarray) -> Vectors:
-        recipes = [s.recipe for s in self._lacking[plan.job.sample] if s.tiling == tiling]
-        return self.job.encode(pixels, recipes, [plan.calibrations.get(tiling)] * len(pixels))
-
-    def _write(self, stream: SlideStream[Vectors], shelves: list[_Shelf]) -> None:
-        plan, sample, job = stream.plan, stream.plan.job.sample, self.job
-        job.progress.expect(sum(len(grid.cells) for grid in plan.grids.values()))
+    def write(self, stream: SlideStream[Vectors]) -> None:
+        job = stream.plan.job
+        recipes = self._lacking[job.sample]
         with ExitStack() as stack:
             files = {
-                s.recipe.key: stack.enter_context(create_features(s.path(sample), s.recipe.facts))
-                for s in shelves
+                r.key: stack.enter_context(create_features(self._path(r, job), r.facts))
+                for r in recipes
             }
             for batch in stream:
                 for key, features in (batch.output or {}).items():
                     if not np.isfinite(features).all():
-                        raise FileError(
-                            f"{plan.job.path}: the encoder gave NaN or infinity for it."
-                        )
+                        raise FileError(f"{job.path}: the encoder gave NaN or infinity for it.")
                     append_rows(files[key], "features", features)
                     append_rows(files[key], "coords", batch.coords)
-                job.progress.advance(len(batch.coords) + batch.dropped.total())
-            for name, seconds in plan.cutter.spent.seconds.items():
-                job.spent.add(name, seconds)
-            for shelf in shelves:
-                file, grid = files[shelf.recipe.key], plan.grids[shelf.tiling]
-                write_preview(file, stream.preview(shelf.tiling))
-                base = plan.cutter.slide.levels[0]
-                side_um = grid.span0_px * plan.job.mpp
-                file.attrs.update(
-                    key=shelf.keys[sample],
-                    field_of_view_um=side_um * shelf.recipe.encoder.seen_share,
-                    tile_px=grid.tile_px,
-                    mpp=side_um / grid.tile_px,
-                    tile_px_level0=round(grid.span0_px),
-                    origin_px=plan.cutter.slide.bounds[:2],
-                    slide_mpp=plan.job.mpp,
-                    slide_size_px=(base.width, base.height),
-                    precision=job.precision(shelf.recipe),
-                    stain_normalised=plan.calibrations.get(shelf.tiling) is not None,
-                )
-        for shelf in shelves:
-            shelf.has(sample)
+            for recipe in recipes:
+                assert recipe.tiling
+                write_preview(files[recipe.key], stream.preview(recipe.tiling))
+                files[recipe.key].attrs.update(self._attributes(stream.plan, recipe, recipe.tiling))
+
+    def _attributes(self, plan: Plan, recipe: Recipe, tiling: Tiling) -> dict[str, Any]:
+        grid, slide = plan.grids[tiling], plan.cutter.slide
+        side_um = grid.span0_px * plan.job.mpp
+        return {
+            "key": key_of(recipe.key, plan.job.key),
+            "field_of_view_um": side_um * recipe.encoder.seen_share,
+            "tile_px": grid.tile_px,
+            "mpp": side_um / grid.tile_px,
+            "tile_px_level0": round(grid.span0_px),
+            "origin_px": slide.bounds[:2],
+            "slide_mpp": plan.job.mpp,
+            "slide_size_px": (slide.levels[0].width, slide.levels[0].height),
+            "precision": self.precision(recipe),
+            "stain_normalised": plan.calibrations.get(tiling) is not None,
+        }
+
+
+def embed_slides(
+    survey: Survey,
+    samples: list[str],
+    recipes: list[Recipe],
+    store: Path,
+    crew: Crew,
+    ledger: Ledger,
+) -> list[FeatureSet]:
+    keys = {sample: survey.key(sample) for sample in samples}
+    shelves = [_Shelf(recipe, store, keys) for recipe in recipes]
+    waiting = [sample for sample in samples if any(sample not in s.ready for s in shelves)]
+    if reused := len(samples) - len(waiting):
+        log.info("Reusing the stored features of %s.", count(reused, "slide"))
+    if waiting:
+        needed = [shelf.recipe for shelf in shelves if len(shelf.ready) < len(samples)]
+        area_um2 = sum(survey.slides[sample].area_um2 for sample in waiting)
+        tiles = (
+            _USUAL_TISSUE * area_um2 / max(s.tiling.tile_px * s.tiling.mpp for s in shelves) ** 2
+        )
+        setup = partial(_Embedder, store, needed, tiles, count(len(waiting), "file"))
+        jobs = [survey.job_for(sample, needed) for sample in waiting]
+        ledger.worked("Embedded", work_through(jobs, setup, store, survey, crew, ledger))
+    for shelf in shelves:
+        shelf.collect(waiting, ledger)
+        _note_compromises(shelf, ledger)
+    return [shelf.feature_set() for shelf in shelves]
 
 
 def _note_compromises(shelf: _Shelf, ledger: Ledger) -> None:

@@ -1,83 +1,48 @@
-"""The encoders of one embedding job, loaded only if there is work for them."""
+"""The encoders of one process, loaded on each of its devices."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from coverslip.encoders.tile_encoder import TileEncoder
-from coverslip.errors import count
 from coverslip.features.recipe import Recipe
-from coverslip.progress import Progress, Stopwatch
-from coverslip.runtime.device import choose_device, own_stream, to_device, torch_threads
+from coverslip.runtime.device import to_device
+from coverslip.runtime.seat import Seat
 from coverslip.runtime.tuning import batch_size
-from coverslip.settings.sources import Settings
-from coverslip.threads import available_cores
 
 log = logging.getLogger("coverslip")
 
-_REMEDIES = {
-    "disk": "The bottleneck is the disk: copy the slides to a local one, or raise --workers.",
-    "decode": "The bottleneck is decoding: more cores would help.",
-    "encoder": "The bottleneck is the encoder.",
-}
-
 
 class Encoding:
-    def __init__(self, recipes: list[Recipe], settings: Settings, files: int, tiles: float) -> None:
-        self.device = choose_device(settings.device)
-        self.workers = settings.workers or available_cores()
+    def __init__(self, recipes: list[Recipe], tiles: float, what: str, seat: Seat) -> None:
+        """`tiles` is a rough count, which decides whether compiling would pay."""
         tile_px = max((r.tiling or r.encoder).tile_px for r in recipes)
-        self.batch_size = batch_size(self.device, tile_px)
-        records = {recipe.encoder.name: recipe.encoder for recipe in recipes}
-        loaded = {
-            n: TileEncoder(own, self.device, self.batch_size, tiles) for n, own in records.items()
+        self.seat, self.recipes = seat, recipes
+        self.batch_size = min(batch_size(device, tile_px) for device in seat.devices)
+        self._encoders = {
+            (name, device): TileEncoder(record, device, self.batch_size, tiles / len(seat.devices))
+            for name, record in {recipe.encoder.name: recipe.encoder for recipe in recipes}.items()
+            for device in seat.devices
         }
-        self._encoders = {recipe.key: loaded[recipe.encoder.name] for recipe in recipes}
-        self.progress, self.spent = Progress(files), Stopwatch()
+        names = ", ".join(dict.fromkeys(f"{r.name} ({self.precision(r)})" for r in recipes))
+        log.info("Embedding %s with %s on %s.", what, names, seat)
 
     def precision(self, recipe: Recipe) -> str:
-        return self._encoders[recipe.key].forward.precision
+        return self._encoders[recipe.encoder.name, self.seat.devices[0]].forward.precision
 
     def encode(
         self, pixels: np.ndarray, recipes: list[Recipe], stain_maps: list[np.ndarray | None]
     ) -> dict[str, np.ndarray]:
         """Give one decoded batch to several encoders. The result is keyed by recipe."""
-        with self.spent.on("encoder"), own_stream(self.device):
-            tiles, stain = to_device(pixels, self.device), recipes[0].stain
+        with self.seat.device() as device:
+            tiles, stain = to_device(pixels, device), recipes[0].stain
             if stain and any(own is not None for own in stain_maps):
                 tiles = stain.apply(tiles, stain_maps)
-            return {recipe.key: self._encoders[recipe.key](tiles) for recipe in recipes}
+            return {r.key: self._encoders[r.encoder.name, device](tiles) for r in recipes}
 
-    def encode_tiles(self, tiles: Tensor, recipe: Recipe) -> np.ndarray:
+    def encode_tiles(self, tiles: Tensor, recipe: Recipe, device: torch.device) -> np.ndarray:
         """Any number that are on the device already, with no stain normalisation."""
-        with self.spent.on("encoder"):
-            parts = tiles.split(self.batch_size)
-            return np.concatenate([self._encoders[recipe.key](part) for part in parts])
-
-    def summary(self) -> str:
-        seconds = self.spent.seconds
-        parts = {"disk": seconds["disk"], "decode": seconds["reading"] - seconds["disk"]}
-        parts["encoder"] = seconds["encoder"]
-        total = sum(parts.values()) or 1
-        shares = ", ".join(f"{name} {max(own, 0) / total:.0%}" for name, own in parts.items())
-        return (
-            f"Embedded {count(self.progress.tiles_done, 'tile')} at {self.progress.rate:,.1f} "
-            f"tiles/s. The workers' time: {shares}. {_REMEDIES[max(parts, key=parts.__getitem__)]}"
-        )
-
-
-@contextmanager
-def encoding(
-    recipes: list[Recipe], settings: Settings, files: int, tiles: float, what: str = ""
-) -> Iterator[Encoding]:
-    """`tiles` is a rough count, which decides whether compiling would pay."""
-    job = Encoding(recipes, settings, files, tiles)
-    names = ", ".join(dict.fromkeys(f"{r.name} ({job.precision(r)})" for r in recipes))
-    log.info("Embedding %s with %s on %s.", what or count(files, "file"), names, job.device)
-    with torch_threads(1):  # each worker thread is its own stream
-        yield job
-    if job.progress.tiles_done:
-        log.info("%s", job.summary())
+        encoder = self._encoders[recipe.encoder.name, device]
+        return np.concatenate([encoder(part) for part in tiles.split(self.batch_size)])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import psutil
 
-from coverslip.store.features import Features, read_features
+from coverslip.store.features import Features, read_features, read_places
 from coverslip.store.foreign import read_rows
 
 _WORTH_PICKING = 4  # with more than one row in this many, reading them all is quicker
@@ -27,12 +27,18 @@ class FeatureSet:
     contents: dict[str, str] = field(default_factory=dict)
     """Where the source is feature files: a key for each sample's content."""
 
+    keys: dict[str, str] = field(default_factory=dict)
+    """Where they are from a store: the key that each file must still have."""
     memory_gb: float | None = None
     """For the bags that are held. Default: half of what is free."""
 
     def __post_init__(self) -> None:
         self._means: dict[str, tuple[np.ndarray, int]] = {}
         self.release()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker on a cluster reads the bags itself."""
+        return vars(self) | {"_held": {}}
 
     @property
     def name(self) -> str:
@@ -52,13 +58,21 @@ class FeatureSet:
             return self.vectors[sample][None]
         if sample in self._held:
             return self._held[sample]
-        return self.hold(sample, self.read(self.files[sample]).features)
+        path, key = self.files[sample], self.keys.get(sample)
+        bag = read_rows(path, (), key) if key else None
+        return self.hold(sample, self.read(path).features if bag is None else bag)
+
+    def places(self, sample: str) -> Features:
+        """For its coordinates and attributes. The features may be left out."""
+        path, key = self.files[sample], self.keys.get(sample)
+        stored = read_places(path) if key else None
+        return stored if stored and stored.attrs["key"] == key else self.read(path)
 
     def rows(self, sample: str, rows: np.ndarray) -> np.ndarray:
         """Some tiles of a bag, without reading all of one that is not held."""
         held = sample in self._held or sample in self.vectors
         few = not held and _WORTH_PICKING * len(rows) < self.mean(sample)[1]
-        picked = read_rows(self.files[sample], rows) if few else None
+        picked = read_rows(self.files[sample], rows, self.keys.get(sample)) if few else None
         return self.bag(sample).take(rows, axis=0) if picked is None else picked
 
     def hold(self, sample: str, bag: np.ndarray) -> np.ndarray:
@@ -76,7 +90,8 @@ class FeatureSet:
             self._means[sample] = bag.mean(axis=0, dtype=np.float64).astype(np.float32), len(bag)
         return self._means[sample]
 
-    def release(self) -> None:
+    def release(self, share: float = 1) -> None:
+        """`share` is this process's part of the machine."""
         self._held: dict[str, np.ndarray] = {}
         free = psutil.virtual_memory().available
-        self._room = int(1e9 * self.memory_gb) if self.memory_gb else free // 2
+        self._room = int(share * (1e9 * self.memory_gb if self.memory_gb else free / 2))

@@ -28,9 +28,12 @@ def embed_whole_slides(
     folder = settings.store_folder / folder_name(recipe.facts)
     files = {sample: folder / f"{sample}.h5" for sample in tiles.files}
     keys = {
-        s: key_of(recipe.key, stored_attributes(path)["key"]) for s, path in tiles.files.items()
+        s: key_of(recipe.key, stored_attributes(path, "key")["key"])
+        for s, path in tiles.files.items()
     }
-    waiting = [s for s, path in files.items() if stored_attributes(path).get("key") != keys[s]]
+    waiting = [
+        s for s, path in files.items() if stored_attributes(path, "key").get("key") != keys[s]
+    ]
     if waiting:
         device = choose_device(settings.device)
         log.info("Pooling %s with %s on %s.", count(len(waiting), "slide"), recipe.name, device)

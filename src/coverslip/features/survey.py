@@ -12,28 +12,31 @@ from coverslip.errors import FileError, count, some
 from coverslip.features.feature_set import FeatureSet
 from coverslip.features.files import open_feature_files
 from coverslip.features.recipe import Recipe
+from coverslip.features.remembered import Remembered
 from coverslip.ledger import Ledger
 from coverslip.settings.sources import Settings, SourceSettings
 from coverslip.slides.flat_images import verify_patch
-from coverslip.slides.formats import Scale, open_slide, resolve_scale
 from coverslip.slides.grid import Tiling, tile_geometry
+from coverslip.slides.opening import Scale, open_slide, resolve_scale
 from coverslip.slides.preview import Preview
 from coverslip.slides.regions import Regions
-from coverslip.store.keys import fingerprint
+from coverslip.store.keys import fingerprint, key_of
 from coverslip.stream.plan import Reading, SlideJob
 from coverslip.threads import available_cores, ordered_map
+
+_IN_SEVERAL_FILES = ("mirax", "dicom", "hamamatsu", "trestle")
 
 
 @dataclass(frozen=True)
 class SlideFacts:
+    scale: Scale
+    regions: Regions
     format: str
     width: int
     height: int
     levels: int
-    scale: Scale
     magnification: float | None
     has_profile: bool
-    regions: Regions
 
     @property
     def area_um2(self) -> float:
@@ -52,6 +55,11 @@ class Survey:
     rejected: dict[str, Preview] = field(default_factory=dict)
     """Slides that then turned out to have no usable tissue, for the contact sheet."""
 
+    def key(self, sample: str) -> str:
+        """Of all that a slide brings to its results."""
+        facts = self.slides[sample]
+        return key_of(self.contents[sample], facts.scale.mpp, facts.regions.key())
+
     def job(
         self,
         sample: str,
@@ -60,7 +68,8 @@ class Survey:
         calibrate: Callable[[np.ndarray], Any] | None = None,
     ) -> SlideJob:
         facts, path = self.slides[sample], self.source.samples[sample].path
-        return SlideJob(sample, path, facts.scale.mpp, tilings, reading, facts.regions, calibrate)
+        place = sample, path, facts.scale.mpp
+        return SlideJob(*place, tilings, reading, facts.regions, calibrate, key=self.key(sample))
 
     def job_for(self, sample: str, recipes: list[Recipe]) -> SlideJob:
         tilings = tuple(sorted({recipe.tiling for recipe in recipes if recipe.tiling}))
@@ -71,6 +80,7 @@ class Survey:
 def survey_features(
     source: Source, wanted: Iterable[str], settings: Settings, ledger: Ledger
 ) -> Survey:
+    ledger.stage("opening")
     find_regions(source, settings, ledger)  # refuses any
     found, names = Survey(source), sorted(set(wanted))
     for name, own in (source.encoders or {"": source}).items():
@@ -96,29 +106,37 @@ def survey(
     ledger: Ledger,
 ) -> Survey:
     """Of slides or patches. `scales` are the table's, which override the files' own."""
+    ledger.stage("opening")
     samples = [source.samples[name] for name in sorted(set(wanted))]
     found, regions = Survey(source), find_regions(source, settings, ledger)
 
+    known = Remembered(source, tilings, icc, settings.slide_mpp)
+
     def look_at_slide(sample: Sample) -> str:
         own = regions[sample.id]
-        with open_slide(sample.path, icc=icc) as slide:
+        stamp = (
+            None
+            if own.key() or settings.keep_regions
+            else known.stamp(sample, scales.get(sample.id))
+        )
+        if recalled := known.recall(sample, stamp):
+            content, scale, *facts = recalled
+            found.slides[sample.id] = SlideFacts(Scale(*scale), own, *facts)
+            return content
+        with open_slide(sample.path, icc=icc, pixels=False) as slide:
             scale = resolve_scale(slide, settings.slide_mpp, scales.get(sample.id))
             for tiling in tilings:
                 tile_geometry(slide, scale.mpp, tiling)
             if settings.keep_regions and not own.keep:
                 raise FileError(f"{sample.path}: --keep-regions has no file of its name. Add one.")
             own.verify(slide)
-            found.slides[sample.id] = SlideFacts(
-                format=slide.format,
-                width=slide.levels[0].width,
-                height=slide.levels[0].height,
-                levels=len(slide.levels),
-                scale=scale,
-                magnification=slide.magnification,
-                has_profile=bool(slide.icc_profile),
-                regions=own,
-            )
-            return slide.fingerprint()
+            base, content = slide.levels[0], slide.fingerprint()
+        facts = [slide.format, base.width, base.height, len(slide.levels)]
+        facts += [slide.magnification, bool(slide.icc_profile)]
+        found.slides[sample.id] = SlideFacts(scale, own, *facts)
+        if slide.format not in _IN_SEVERAL_FILES or sample.path.suffix.lower() == ".ndpi":
+            known.keep(sample, stamp, [content, scale, *facts])
+        return content
 
     def look(sample: Sample) -> str | FileError:
         try:
@@ -135,6 +153,7 @@ def survey(
             ledger.fail(sample.id, content)
         else:
             found.contents[sample.id] = content
+    known.save()
     if not found.contents:
         raise ledger.nothing_left()
     found.slides = {name: found.slides[name] for name in found.contents if name in found.slides}

@@ -3,6 +3,7 @@
 import hashlib
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from importlib.metadata import version
 from itertools import product
 
@@ -107,21 +108,40 @@ class Network:
         def fit_one(job: tuple[Point, int]) -> Tensors:
             point, split = job
             seed = training.seed + 7919 * split
-
-            def run() -> Tensors:
-                with nullcontext() if self.ours else GLOBAL_SEED:
-                    if not self.ours:
-                        torch.manual_seed(seed)
-                    task = training, objective, scalings[point.damp], splits[split]
-                    return train(self.build, self._packer, point, *task, seed)
-
+            fit = partial(self._train, point, loss, scalings[point.damp], splits[split], seed)
             key = key_of(facts, asdict(point), seed, np.flatnonzero(splits[split]).tolist())
-            return workshop.fit(key if kept else None, run)
+            return workshop.fit(key if kept else None, fit, training)
 
         jobs = list(product(points, range(len(splits))))
         fits = dict(zip(jobs, workshop.map(fit_one, jobs), strict=True))
         by_point = {p: [fits[p, split] for split in range(len(splits))] for p in points}
         return self._winner(by_point, splits, objective, scalings, loss)
+
+    def _train(
+        self,
+        point: Point,
+        loss: str,
+        scaling: Tensors,
+        stopping: np.ndarray,
+        seed: int,
+        training: Training,
+        device: torch.device,
+    ) -> Tensors:
+        objective = OBJECTIVES[loss](training.truth, device, training.remedy)
+        with nullcontext() if self.ours else GLOBAL_SEED:
+            if not self.ours:
+                torch.manual_seed(seed)
+            return train(
+                self.build,
+                self._packer,
+                point,
+                training,
+                objective,
+                scaling,
+                stopping,
+                seed,
+                device,
+            )
 
     def _winner(
         self,

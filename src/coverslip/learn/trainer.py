@@ -75,9 +75,10 @@ def train(
     scaling: Tensors,
     stopping: np.ndarray,
     seed: int,
+    device: torch.device,
 ) -> Tensors:
     """The weights of the best epoch, with its `epoch`, and the stopping rows' `loss`, `outputs`."""
-    bags, settings, device = training.bags, training.settings, training.workshop.device
+    bags, settings = training.bags, training.settings
     learning, held = np.flatnonzero(~stopping), np.flatnonzero(stopping)
     rng, resampled = np.random.default_rng(seed), training.remedy == "resample"
     pack, taught = packer(bags, Scaling(scaling, device), rng), objective

@@ -182,7 +182,9 @@ def validate(
     steps.append(
         partial(learn_familiarity, task.bags.where(known), target.patients[known], study.seed)
     )
+    workshop.share(None if quick else features)  # a probe is quicker to fit than to send
     *done, familiarity = workshop.map(call, steps)
+    workshop.share(None)
     if not quick:
         with torch_threads(workshop.workers):  # one whole bag at a time, which bounds the memory
             done = [task.apply(one, *own) for (_, one), own in zip(jobs, done, strict=True)]

@@ -37,7 +37,9 @@ def draw_masks(preview: Preview, longest_px: int) -> np.ndarray:
 
 def mask_cards(files: Mapping[str, Path], previews: Mapping[str, Preview]) -> list[MaskCard]:
     """From feature files, and from previews that have none."""
-    concern = {name: stored_attributes(path).get("concern") for name, path in files.items()}
+    concern = {
+        name: stored_attributes(path, "concern").get("concern") for name, path in files.items()
+    }
     concern |= {name: sum(preview.concerns().values()) for name, preview in previews.items()}
     ranked = sorted((-weight, name) for name, weight in concern.items() if weight is not None)
     cards = []

@@ -50,7 +50,7 @@ class Graphed(Padded):
                 step(self._input)
         torch.cuda.synchronize()
         self._graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self._graph):
+        with torch.cuda.graph(self._graph, stream=warming):  # its default is on the first GPU
             self._output = step(self._input)
 
     def whole(self) -> Tensor:

@@ -11,15 +11,21 @@ from torch import Tensor
 from coverslip.errors import CoverslipError
 
 
-def choose_device(name: str = "auto") -> torch.device:
-    usable = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    usable += ["mps"] * torch.backends.mps.is_available() + ["cpu"]
-    wanted = {"auto": usable[0], "cuda": "cuda:0"}.get(name.casefold(), name.casefold())
-    if wanted not in usable:
+def choose_devices(name: str = "auto") -> tuple[torch.device, ...]:
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    usable = gpus + ["mps"] * torch.backends.mps.is_available() + ["cpu"]
+    groups = {"auto": gpus or usable[:1], "cuda": gpus or [name]}
+    wanted = groups.get(name.casefold()) or name.casefold().replace(" ", "").split(",")
+    if not set(wanted) <= set(usable) or (len(wanted) > 1 and not set(wanted) <= set(gpus)):
         raise CoverslipError(
             f"--device {name}: not available here. Choose from auto, {', '.join(usable)}."
         )
-    return torch.device(wanted)
+    return tuple(map(torch.device, dict.fromkeys(wanted)))
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    """For work that takes one."""
+    return choose_devices(name)[0]
 
 
 def cpu_has_bfloat16() -> bool:
@@ -45,9 +51,10 @@ def own_stream(device: torch.device) -> AbstractContextManager:
     """Gives the calling thread a CUDA stream of its own, so its copies overlap the encoder."""
     if device.type != "cuda":
         return nullcontext()
-    if getattr(_THREAD, "device", None) != device:
-        _THREAD.device, _THREAD.stream = device, torch.cuda.Stream(device)
-    return torch.cuda.stream(_THREAD.stream)
+    streams = vars(_THREAD).setdefault("streams", {})
+    if device not in streams:
+        streams[device] = torch.cuda.Stream(device)
+    return torch.cuda.stream(streams[device])
 
 
 def to_device(pixels: np.ndarray, device: torch.device) -> Tensor:

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from coverslip.settings.options import (
+    CLUSTER,
     DEVICE,
     FIGURES,
     CommaNames,
@@ -21,6 +22,7 @@ from coverslip.settings.sources import (
     TISSUE,
     CohortSettings,
     Mpp,
+    Sharding,
     SourceSettings,
     Tissue,
 )
@@ -42,8 +44,9 @@ class _WithNetwork(Options):
 _MODEL = "A folder from `cells train`, or a HoVer-NeXt checkpoint's name, zip or folder."
 
 
-class DetectSettings(_WithNetwork, SourceSettings):
+class DetectSettings(_WithNetwork, Sharding, SourceSettings):
     model: EncoderName = Field(description=_MODEL)
+    cluster: str | None = Field(None, description=CLUSTER)
     tissue: Tissue = Field("detect", description=TISSUE)
     min_focus: float = Field(
         MIN_FOCUS, ge=0, le=1, description="Skip tiles that are less sharp; 0 keeps all."

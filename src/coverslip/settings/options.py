@@ -1,5 +1,6 @@
 """The base of all settings, and the kinds of value that they take."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -7,6 +8,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from coverslip.errors import CoverslipError, suggest
+from coverslip.urls import Url, is_url
 
 POSITIONAL = ("name", "run", "source", "matrix", "dataset", "reference", "rescans", "table")
 
@@ -32,7 +34,24 @@ def is_folder_name(encoder: Any) -> bool:
     return isinstance(encoder, str) and "/" in encoder and ":" not in encoder.partition("/")[0]
 
 
-Location = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+def _local(path: Path) -> Path:
+    if is_url(path):
+        raise CoverslipError(
+            f"{Url(path)}: only slides can be remote. Give a local file or folder."
+        )
+    return path.expanduser().absolute()
+
+
+def _local_or_remote(path: Path) -> Path:
+    if is_url(path) and re.match(".*:.*@", path.parts[1]):
+        raise CoverslipError("SOURCE holds a password, which results would show. Leave it out.")
+    return Url(path) if is_url(path) else _local(path)
+
+
+Location = Annotated[Path, AfterValidator(_local)]
+Sources = Annotated[
+    list[Annotated[Path, AfterValidator(_local_or_remote)]], BeforeValidator(listed)
+]
 Locations = Annotated[list[Location], BeforeValidator(listed)]
 Names = Annotated[list[str], BeforeValidator(listed)]
 EncoderNames = Annotated[list[str], BeforeValidator(_encoder_names)]
@@ -80,4 +99,5 @@ class Options(BaseModel):
 
 WEIGHTS = "A folder that holds the encoders' weights. Default: the hub."
 FIGURES = "Also write the figures as svg or pdf. Repeatable."
-DEVICE = "auto, cpu, cuda, cuda:N or mps."
+DEVICE = "auto (all GPUs), cpu, mps, cuda, or some as cuda:0,cuda:2."
+CLUSTER = "A Ray cluster's address, or local to start one here."

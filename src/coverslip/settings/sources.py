@@ -1,11 +1,13 @@
 """Settings for finding, reading and embedding samples."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from coverslip.settings.options import (
+    CLUSTER,
     DEVICE,
     WEIGHTS,
     AnyCase,
@@ -14,6 +16,7 @@ from coverslip.settings.options import (
     Locations,
     Names,
     Options,
+    Sources,
 )
 
 MIN_MPP, MAX_MPP = 0.05, 40.0
@@ -27,8 +30,9 @@ TISSUE = "detect tissue and avoid ink, or take all of the slide or regions."
 class CohortSettings(Options):
     """What every command that reads a source takes."""
 
-    source: Locations = Field(
-        min_length=1, description="Slides, patches, feature files or a table of vectors."
+    source: Sources = Field(
+        min_length=1,
+        description="Slides (also s3://), patches, feature files or a table of vectors.",
     )
     table: Locations = Field([], description="A CSV, TSV or Excel table, joined on the patient.")
     out: Location = Field(description="The folder for the results.")
@@ -43,7 +47,10 @@ class CohortSettings(Options):
         None, description="A column of microns per pixel, which overrides the files' own."
     )
     workers: int | None = Field(
-        None, ge=1, le=1024, description="Threads. Default: the cores that this job may use."
+        None,
+        ge=1,
+        le=1024,
+        description="Threads, or a cluster worker's cores. Default: all that the job may use.",
     )
 
     @property
@@ -69,6 +76,7 @@ class Settings(SourceSettings):
     )
     weights: Location | None = Field(None, description=WEIGHTS)
     device: str = Field("auto", description=DEVICE)
+    cluster: str | None = Field(None, description=CLUSTER)
     memory_gb: float | None = Field(
         None,
         gt=0,
@@ -102,3 +110,20 @@ class EmbedSettings(Settings):
     stain_target: Location | None = Field(
         None, description="A picture whose stain to match. Default: a published target."
     )
+
+
+def _share(text: str) -> str:
+    numbers = [int(own) for own in re.findall(r"\d+", text)]
+    if not re.fullmatch(r"\d+/[1-9]\d{0,4}", text) or numbers[0] > numbers[1]:
+        raise ValueError("it takes I/N, such as 2/8, with I up to N")
+    return f"{numbers[0] or numbers[1]}/{numbers[1]}"  # so arrays may count from 0 or from 1
+
+
+class Sharding(Options):
+    shard: Annotated[str, AfterValidator(_share)] | None = Field(
+        None, description="I/N: do the Ith of N shares, for a job array."
+    )
+
+
+class EmbedCommand(Sharding, EmbedSettings):
+    pass

@@ -9,6 +9,7 @@ from coverslip.settings.options import (
     is_folder_name,
     listed,
 )
+from coverslip.urls import is_url
 
 PATH_SETTINGS = (
     "source",
@@ -44,7 +45,8 @@ def read_study_file(path: Path) -> dict[str, Any]:
     def anchored(value: Any) -> Any:
         if isinstance(value, list):
             return [anchored(item) for item in value]
-        return path.parent / Path(value).expanduser() if isinstance(value, str) else value
+        local = isinstance(value, str) and not is_url(value)
+        return path.parent / Path(value).expanduser() if local else value
 
     for step in (own for own in values.values() if isinstance(own, dict)):
         local = isinstance(model := step.get("model"), str) and (path.parent / model).exists()

@@ -2,26 +2,26 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
-from coverslip.progress import Stopwatch
 from coverslip.slides.grid import Grid, best_level, grid_of
-from coverslip.slides.slide import Box, DamagedChunk, Slide
+from coverslip.slides.slide import Box, ChunkKey, DamagedChunk, Slide
 
-ChunkKey = tuple[int, int, int, int]
-"""level, row, column, reduction"""
+_CHUNKS_AT_ONCE = 12  # enough to repay a call to the reader, and few enough to stay in the cache
+
+Overlap = tuple[ChunkKey, tuple[slice, slice], Box]
+"""A chunk, the part of it that a tile needs, and where that part goes."""
 
 
 @dataclass(slots=True)
 class _Chunk:
     uses_left: int
-    lock: threading.Lock = field(default_factory=threading.Lock)
-    decoded: bool = False
-    damaged: bool = False
-    pixels: np.ndarray | None = None
+    decoding: threading.Lock
+    """Held by the thread that decodes it, until it is done."""
+    pixels: np.ndarray | BaseException | None = None
 
 
 class Cutter:
@@ -31,7 +31,7 @@ class Cutter:
     """
 
     def __init__(self, slide: Slide, grids: Sequence[Grid]) -> None:
-        self.slide, self.spent = slide, Stopwatch()
+        self.slide = slide
         self._lock = threading.Lock()
         self._live: dict[ChunkKey, _Chunk] = {}
         self._uses: dict[tuple[int, int], np.ndarray] = {}
@@ -49,31 +49,38 @@ class Cutter:
     def cut(self, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
         """Return (tiles, side, side, 3) uint8 RGB, and which of them are undamaged."""
         tiles = np.empty((len(grid.cells), grid.side_px, grid.side_px, 3), np.uint8)
-        cells = grid.cells.tolist()
-        sound = [
-            not self.cut_into(tile, grid, *cell) for tile, cell in zip(tiles, cells, strict=True)
-        ]
+        sound: list[bool] = []
+        group: list[list[Overlap]] = []
+        for number, cell in enumerate(grid.cells.tolist(), 1):
+            group.append(list(self._overlaps(grid, *cell)))
+            if number == len(tiles) or len({o[0] for own in group for o in own}) >= _CHUNKS_AT_ONCE:
+                chunks = self._take([overlap[0] for own in group for overlap in own])
+                for own in group:
+                    sound.append(not self._fill(tiles[len(sound)], grid, own, chunks))
+                group = []
         return tiles, np.array(sound, bool)
 
     def cut_into(self, tile: np.ndarray, grid: Grid, column: float, row: float) -> list[Box]:
         """Fill `tile`, and return the parts of it that were damaged, which look like glass."""
-        stride, margin = grid.read_px // grid.reduction, grid.decoded_margin_px
-        left, top, side = (
-            round(column * stride) - margin,
-            round(row * stride) - margin,
-            stride + 2 * margin,
-        )
+        overlaps = list(self._overlaps(grid, column, row))
+        return self._fill(tile, grid, overlaps, self._take([key for key, _, _ in overlaps]))
+
+    def _fill(
+        self, tile: np.ndarray, grid: Grid, overlaps: list[Overlap], chunks: dict[ChunkKey, _Chunk]
+    ) -> list[Box]:
+        side = grid.read_px // grid.reduction + 2 * grid.decoded_margin_px
         canvas = tile if side == grid.side_px else np.empty((side, side, 3), np.uint8)
-        damage, covered = [], 0
-        pieces = []
-        for key, inside, place in self._overlaps(grid, left, top, side):
-            chunk = self._take(key)
-            if chunk.damaged:
+        damage, pieces, covered = [], [], 0
+        for key, inside, place in overlaps:
+            pixels = chunks[key].pixels
+            if isinstance(pixels, np.ndarray):
+                pieces.append((place, pixels[inside]))
+                covered += place.width * place.height
+            elif isinstance(pixels, DamagedChunk):
                 scale = grid.side_px / side
                 damage.append(Box(*(int(np.ceil(value * scale)) for value in place)))
-            elif chunk.pixels is not None:
-                pieces.append((place, chunk.pixels[inside]))
-                covered += place.width * place.height
+            elif pixels:
+                raise pixels
         if covered < side * side:
             canvas[:] = self.slide.background
         for (x, y, width, height), pixels in pieces:
@@ -85,10 +92,10 @@ class Cutter:
             tile[:] = self.slide.convert_colour(tile)
         return damage
 
-    def _overlaps(
-        self, grid: Grid, x: int, y: int, side: int
-    ) -> Iterator[tuple[ChunkKey, tuple[slice, slice], Box]]:
-        """Each chunk under a square, the part of it that is needed, and where that part goes."""
+    def _overlaps(self, grid: Grid, across: float, down: float) -> Iterator[Overlap]:
+        stride, margin = grid.read_px // grid.reduction, grid.decoded_margin_px
+        x, y = round(across * stride) - margin, round(down * stride) - margin
+        side = stride + 2 * margin
         level, reduction = self.slide.levels[grid.level], grid.reduction
         width, height = level.chunk_width // reduction, level.chunk_height // reduction
         # Stored tiles run past the image's edge, where they hold filler.
@@ -107,24 +114,32 @@ class Cutter:
                 key = grid.level, row, column, reduction
                 yield key, inside, Box(x0 - x, y0 - y, x1 - x0, y1 - y0)
 
-    def _take(self, key: ChunkKey) -> _Chunk:
-        level, row, column, reduction = key
-        with self._lock:
-            chunk = self._live.get(key)
-            if chunk is None:
-                chunk = self._live[key] = _Chunk(int(self._uses[level, reduction][row, column]))
-            chunk.uses_left -= 1
-            if chunk.uses_left <= 0:
-                del self._live[key]
-        with chunk.lock:
-            if not chunk.decoded:
-                try:
-                    with self.spent.on("disk", idle_only=True):
-                        chunk.pixels = self.slide.read_chunk(*key)
-                except DamagedChunk:
-                    chunk.damaged = True
-                chunk.decoded = True
-        return chunk
+    def _take(self, keys: list[ChunkKey]) -> dict[ChunkKey, _Chunk]:
+        """One use for each key. What no other thread has begun is decoded here, in one call."""
+        taken: dict[ChunkKey, _Chunk] = {}
+        mine = []
+        with (decoding := threading.Lock()):
+            with self._lock:
+                for key in keys:
+                    level, row, column, reduction = key
+                    if not (chunk := self._live.get(key) or taken.get(key)):
+                        uses = int(self._uses[level, reduction][row, column])
+                        chunk = self._live[key] = _Chunk(uses, decoding)
+                        mine.append(key)
+                    taken[key] = chunk
+                    chunk.uses_left -= 1
+                    if chunk.uses_left <= 0:
+                        self._live.pop(key, None)
+            try:
+                decoded: list = self.slide.read_chunks(mine) if mine else []
+            except BaseException as error:  # for every thread that needs them
+                decoded = [error] * len(mine)
+            for key, pixels in zip(mine, decoded, strict=True):
+                taken[key].pixels = pixels
+        for lock in {chunk.decoding for chunk in taken.values()}:
+            with lock:
+                pass
+        return taken
 
 
 def read_square(slide: Slide, x0: float, y0: float, span0_px: float, side_px: int) -> np.ndarray:

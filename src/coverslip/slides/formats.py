@@ -1,22 +1,17 @@
-"""Choosing a reader by a file's content, and settling its scale."""
+"""Choosing a reader by a file's content."""
 
 import re
 import struct
 from pathlib import Path
-from typing import NamedTuple
 
 import openslide
 
 from coverslip.errors import FileError, some
-from coverslip.settings.sources import MAX_MPP, MIN_MPP
-from coverslip.slides.colour import to_srgb
 from coverslip.slides.dicom import DicomReader, is_dicom
 from coverslip.slides.flat_images import FlatReader, flat_format
 from coverslip.slides.openslide_reader import OpenSlideReader
 from coverslip.slides.slide import Slide
 from coverslip.slides.tiff_reader import TiffReader
-
-MAX_SIDE_PX = 1_000_000
 
 _CONVERT = "Convert it to a pyramidal OME-TIFF, with QuPath or the vendor's software."
 _UNSUPPORTED = {
@@ -85,51 +80,10 @@ def _reader(path: Path) -> Slide:
         raise
 
 
-def open_slide(path: Path, *, icc: bool = False) -> Slide:
-    """With `icc`, tiles cut from the slide are converted from its profile, if any, to sRGB."""
+def open_reader(path: Path) -> Slide:
     try:
-        slide = _reader(path)
+        return _reader(path)
     except _UNREADABLE as error:
         raise FileError(
             f"{path}: truncated, damaged or not a slide ({error}). Copy or export it again."
         ) from None
-    try:
-        base = slide.levels[0]
-        if max(base.width, base.height) > MAX_SIDE_PX:
-            raise FileError(
-                f"{path}: is {base.width:,} by {base.height:,} px, past the limit of "
-                f"{MAX_SIDE_PX:,} a side. Export it in parts."
-            )
-        if icc and slide.icc_profile:
-            slide.convert_colour = to_srgb(slide.icc_profile, path)
-    except FileError:
-        slide.close()
-        raise
-    return slide
-
-
-class Scale(NamedTuple):
-    mpp: float
-    """Microns per level-0 pixel."""
-    origin: str
-
-
-def resolve_scale(slide: Slide, fallback: float | None, override: float | None = None) -> Scale:
-    """The table's value, else the file's own if plausible, else `fallback`."""
-    if override is not None:
-        return Scale(override, "table")
-    x, y = slide.claimed_mpp or (0.0, 0.0)
-    # A print resolution such as 1200 dpi can pass for a scale, where only scanners go finer.
-    if MIN_MPP <= x <= (10 if slide.scale_may_be_for_print else MAX_MPP):
-        if abs(y / x - 1) > 0.02:
-            raise FileError(
-                f"{slide.path}: its pixels are not square ({x:.4g} by {y:.4g} µm). "
-                "Export it with square pixels."
-            )
-        return Scale(x, "file")
-    if fallback is None:
-        cause = f"an implausible scale of {x:.4g} µm/px" if x else "no scale (µm/px)"
-        raise FileError(
-            f"{slide.path}: {cause} in its metadata. Give it with --slide-mpp or --mpp-column."
-        )
-    return Scale(fallback, "--slide-mpp")

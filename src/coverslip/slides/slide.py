@@ -1,7 +1,7 @@
 """What every slide format provides: levels, cut into chunks that decode on their own."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -12,6 +12,8 @@ from coverslip.errors import FileError
 from coverslip.store.keys import fingerprint
 
 MAX_CHUNK_PIXELS = 1_000_000_000
+ChunkKey = tuple[int, int, int, int]
+"""level, row, column, reduction"""
 
 
 class Box(NamedTuple):
@@ -50,10 +52,21 @@ class Slide(ABC):
     background: tuple[int, int, int] = (255, 255, 255)
     icc_profile: bytes | None = None
     convert_colour: Callable[[np.ndarray], np.ndarray] | None = None
+    waited_s = 0.0
+    """The time that reading has waited for storage."""
 
     @abstractmethod
     def read_chunk(self, level: int, row: int, column: int, reduction: int) -> np.ndarray | None:
         """Decode one chunk to (height, width, 3) uint8 RGB. None means that it was not scanned."""
+
+    def read_chunks(self, keys: Sequence[ChunkKey]) -> list[np.ndarray | DamagedChunk | None]:
+        def read(key: ChunkKey) -> np.ndarray | DamagedChunk | None:
+            try:
+                return self.read_chunk(*key)
+            except DamagedChunk as damage:
+                return damage
+
+        return list(map(read, keys))
 
     @abstractmethod
     def close(self) -> None: ...

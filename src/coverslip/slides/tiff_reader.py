@@ -8,6 +8,7 @@ import re
 import threading
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import cv2
 import imagecodecs
@@ -43,9 +44,9 @@ _START_AS_RGB = b"\xff\xd8\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 
 
 class TiffReader(Slide):
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._tiff = tifffile.TiffFile(path, is_ndpi=False)  # whatever its extension says
+    def __init__(self, path: Path, stream: Any = None) -> None:
+        self.path, self._stream = path, stream
+        self._tiff = tifffile.TiffFile(stream or path, is_ndpi=False)  # whatever its extension says
         self._reading = threading.Lock()
         try:
             self._pages = self._pyramid()
@@ -65,6 +66,21 @@ class TiffReader(Slide):
         except BaseException:
             self.close()
             raise
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is sure, without asking OpenSlide, that this reader is the one for it."""
+        base = self._pages[0]
+        vendors = (
+            base.is_philips,
+            base.is_bif,
+            base.is_ndpi,
+            base.is_scn,
+            "MedScan" in base.software,
+        )
+        return self.format != "tiff" or not (
+            any(vendors) or "<" in base.description or 700 in base.tags
+        )
 
     def _pyramid(self) -> list[tifffile.TiffPage]:
         base = self._tiff.pages.first
@@ -174,6 +190,8 @@ class TiffReader(Slide):
 
     def close(self) -> None:
         self._tiff.close()
+        if self._stream:
+            self._stream.close()
 
 
 def _chunk_size(page: tifffile.TiffPage) -> tuple[int, int]:

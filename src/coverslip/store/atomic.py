@@ -17,10 +17,15 @@ _HOST = key_of(socket.gethostname())[:8]
 _ABANDONED_AFTER_S = 24 * 3600
 
 
+def temporary_name() -> str:
+    """By which `sweep` knows whose file it is."""
+    return f".coverslip.{_HOST}.{os.getpid()}.{uuid4().hex[:8]}.part"
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a temporary path, which becomes `path` if the block succeeds."""
-    partial = path.with_name(f".coverslip.{_HOST}.{os.getpid()}.{uuid4().hex[:8]}.part")
+    partial = path.with_name(temporary_name())
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield partial
@@ -44,9 +49,9 @@ def write_file(path: Path, content: str | bytes) -> None:
         )
 
 
-def sweep(folder: Path) -> None:
+def sweep(folder: Path, *, deep: bool = True) -> None:
     """Remove the temporary files of jobs that were killed, and no live job's."""
-    for partial in folder.rglob(".coverslip.*.*.*.part"):
+    for partial in folder.glob("**/" * deep + ".coverslip.*.*.*.part*"):
         host, pid = partial.name.split(".")[2:4]
         with suppress(OSError, ValueError):
             dead = host == _HOST and not psutil.pid_exists(int(pid))

@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,7 +33,7 @@ class Features:
 
 
 def is_ours(file: h5py.File) -> bool:
-    return "format_version" in file.attrs and "recipe" in file.attrs
+    return all(map(file.attrs.__contains__, ("format_version", "recipe")))
 
 
 def _require_readable(file: h5py.File, path: Path) -> None:
@@ -53,10 +53,12 @@ def open_features(path: Path) -> Iterator[h5py.File]:
         ) from None
 
 
-def attributes(file: h5py.File) -> dict[str, Any]:
-    """The file's attributes as plain Python values."""
-    attrs = {k: v.tolist() if hasattr(v, "tolist") else v for k, v in file.attrs.items()}
-    if is_ours(file):
+def attributes(file: h5py.File, names: Sequence[str] = ()) -> dict[str, Any]:
+    """All or some of the file's attributes, as plain Python values. Each takes long to read."""
+    stored = file.attrs
+    found = ((name, stored.get(name)) for name in names or stored)
+    attrs = {k: v.tolist() if hasattr(v, "tolist") else v for k, v in found if v is not None}
+    if "recipe" in attrs and is_ours(file):
         attrs["recipe"] = json.loads(attrs["recipe"])
     return attrs
 
@@ -72,12 +74,19 @@ def read_features(path: str | Path) -> Features:
         return features_in(file)
 
 
-def stored_attributes(path: Path) -> dict[str, Any]:
+def read_places(path: Path) -> Features:
+    """All but the features themselves."""
+    with open_features(path) as file:
+        coords = file["coords"][()] if "coords" in file else None
+        return Features(np.empty((0, 0)), coords, attributes(file))
+
+
+def stored_attributes(path: Path, *names: str) -> dict[str, Any]:
     """A file's attributes. A missing or damaged file has none."""
     try:
         with h5py.File(path, "r", locking=False) as file:
             _require_readable(file, path)
-            return attributes(file)
+            return attributes(file, names)
     except OSError:
         return {}
 

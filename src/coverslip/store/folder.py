@@ -12,6 +12,7 @@ import pandas as pd
 from coverslip.errors import CoverslipError, some
 from coverslip.ledger import Ledger
 from coverslip.store.atomic import sweep, write_file
+from coverslip.store.journal import open_journal
 from coverslip.store.keys import key_of
 from coverslip.store.versions import FORMAT_VERSION, require_readable
 
@@ -64,6 +65,8 @@ class OutputFolder:
         self, path: Path, command: str, owned: Iterable[str], inputs: Iterable[Path] = ()
     ) -> None:
         self.path, self.command = path, command
+        self.journal = "coverslip"
+        """How the names of the log and the summary start."""
         self._written: set[str] = set()
         self._before = read_manifest(path) or {"command": command, "owned": []}
         # A command may go on from an earlier step's folder, but not replace a later one's work.
@@ -82,10 +85,12 @@ class OutputFolder:
         if path.exists() and not path.is_dir():
             raise CoverslipError(f"{path}: is a file. Give a folder for --out.")
 
-    def claim(self) -> None:
+    def claim(self, ledger: Ledger | None = None) -> None:
         """Mark the folder as ours, which shows that it can be written. Earlier results stay."""
         self._write_manifest(self._before)
         sweep(self.path)
+        if ledger:
+            open_journal(self.path / self.journal, self.command, ledger)
 
     def write(self, name: str, content: str | bytes | pd.DataFrame) -> Path:
         if not self._written:
@@ -102,7 +107,7 @@ class OutputFolder:
 
         A refusal writes it too, unless that would spoil the results of an earlier command.
         """
-        self.claim()
+        self.claim(ledger)
         try:
             yield
         except CoverslipError:
@@ -110,6 +115,7 @@ class OutputFolder:
                 with suppress(CoverslipError):
                     self.write("excluded.csv", ledger.excluded())
             raise
+        ledger.stage("reporting")
         self.write("excluded.csv", ledger.excluded())
 
     def finish(self, summary: dict[str, Any]) -> None:

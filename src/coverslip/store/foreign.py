@@ -101,10 +101,13 @@ def from_tensor(path: Path, features: np.ndarray) -> Features:
     return Features(features, coords, {"recipe": recipe, "coords_are": "centre_px"})
 
 
-def read_rows(path: Path, rows: np.ndarray) -> np.ndarray | None:
+def read_rows(
+    path: Path, rows: np.ndarray | tuple[()], key: str | None = None
+) -> np.ndarray | None:
     """Some rows of any tool's features, in rising order. None if the file must be read whole."""
     if path.suffix.lower() == ".pt":
         return None
     with open_features(path) as file:
         name = next(name for name in _DATASETS if name in file)
-        return None if "augmented" in file else file[name][rows]
+        replaced = key and file.attrs.get("key") != key
+        return None if replaced or "augmented" in file else file[name][rows]

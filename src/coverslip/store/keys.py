@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from pathlib import Path
 
 WHOLE_FILE_BYTES = 8 * 2**20
@@ -20,11 +21,12 @@ def hash_file(path: Path) -> str:
 
 def fingerprint(path: Path) -> str:
     """Hash a small file whole, and a large one by its size and evenly spaced blocks."""
-    size = path.stat().st_size
-    if size <= WHOLE_FILE_BYTES:
-        return hash_file(path)
-    digest = hashlib.sha256(str(size).encode())
     with path.open("rb") as file:
+        size = file.seek(0, os.SEEK_END)
+        if size <= WHOLE_FILE_BYTES:
+            file.seek(0)
+            return hashlib.sha256(file.read()).hexdigest()
+        digest = hashlib.sha256(str(size).encode())
         for block in range(_BLOCKS):
             file.seek((size - _BLOCK_BYTES) * block // (_BLOCKS - 1))
             digest.update(file.read(_BLOCK_BYTES))

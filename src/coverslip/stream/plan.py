@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from coverslip.errors import FileError
+from coverslip.progress import Stopwatch
 from coverslip.settings.sources import MIN_FOCUS
 from coverslip.slides.cutter import Cutter
-from coverslip.slides.formats import open_slide
 from coverslip.slides.grid import FOR_ENCODERS, Cutting, Grid, Tiling, plan_grid
+from coverslip.slides.opening import open_slide
 from coverslip.slides.overview import read_overview
 from coverslip.slides.preview import Preview, make_preview
 from coverslip.slides.quality import TileFilter
@@ -29,6 +30,9 @@ class NoTissueError(FileError):
     def __init__(self, message: str, preview: Preview) -> None:
         super().__init__(message)
         self.preview = preview
+
+    def __reduce__(self) -> tuple:
+        return NoTissueError, (str(self), self.preview)
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,8 @@ class SlideJob:
     calibrate: Callable[[np.ndarray], Any] | None = None
     """Given a sample of the slide's tiles before any batch. Its result goes into the plan."""
     cutting: Cutting = FOR_ENCODERS
+    key: str = ""
+    """Of the slide's content, scale and regions."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +76,7 @@ class Plan:
     grids: dict[Tiling, Grid]
     cutter: Cutter
     calibrations: dict[Tiling, Any]
+    spent: Stopwatch = field(default_factory=Stopwatch)
 
     def pieces(self, size: int) -> Iterator[tuple[Tiling, Grid]]:
         """Batches of all tilings from the top down, so that they share their decoded chunks."""

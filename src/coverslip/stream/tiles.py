@@ -9,11 +9,13 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from coverslip.errors import FileError
-from coverslip.slides.formats import open_slide, resolve_scale
+from coverslip.progress import Progress
 from coverslip.slides.grid import Grid, Tiling
+from coverslip.slides.opening import open_slide, resolve_scale
 from coverslip.slides.preview import Preview
 from coverslip.stream.plan import NoTissueError, Plan, SlideJob, plan_slide
 from coverslip.threads import available_cores, ordered_map
+from coverslip.urls import Url, is_url
 
 MAX_DAMAGED_SHARE = 0.1
 
@@ -48,6 +50,7 @@ class SlideStream(Generic[Output]):
 
     plan: Plan
     _results: Iterator[Batch[Output] | Failure]
+    progress: Progress | None = None
     _dropped: dict[Tiling, Counter[str]] = field(default_factory=dict)
 
     def __iter__(self) -> Iterator[Batch[Output]]:
@@ -72,6 +75,8 @@ class SlideStream(Generic[Output]):
                     self.preview(result.tiling),
                 )
             yield result
+            if self.progress:
+                self.progress.advance(len(result.coords) + result.dropped.total())
 
     def preview(self, tiling: Tiling) -> Preview:
         """With the counts of the batches taken so far."""
@@ -116,12 +121,13 @@ def stream_slides(
         if not isinstance(task, tuple):
             return task
         plan, tiling, _ = task
-        with plan.cutter.spent.on("reading"):
+        with plan.spent.on("reading"):
             read = attempt(plan.job, lambda _: _good_tiles(*task))
         if isinstance(read, Failure):
             return read
         (pixels, coords), dropped = read
-        output = consume(plan, tiling, pixels) if len(pixels) else None
+        with plan.spent.on("network"):
+            output = consume(plan, tiling, pixels) if len(pixels) else None
         return Batch(tiling, coords, output, dropped)
 
     results = ordered_map(work, tasks(), workers, ahead=2 * workers + 2)
@@ -146,7 +152,7 @@ def read_tiles(
     workers: int | None = None,
 ) -> Iterator[Tiles]:
     """Find a slide's tissue and yield its tiles in batches, as the encoders get them by default."""
-    with open_slide(path := Path(slide)) as opened:
+    with open_slide(path := Url(slide) if is_url(slide) else Path(slide), pixels=False) as opened:
         job = SlideJob(
             path.stem, path, resolve_scale(opened, slide_mpp).mpp, (Tiling(tile_px, mpp),)
         )

@@ -8,8 +8,8 @@ import numpy as np
 
 from coverslip.errors import FileError
 from coverslip.slides.flat_images import is_patch
-from coverslip.slides.formats import open_slide, resolve_scale
 from coverslip.slides.grid import Tiling, plan_grid
+from coverslip.slides.opening import open_slide, resolve_scale
 from coverslip.stream.plan import Reading, SlideJob
 from coverslip.variation.alignment import Landmarks, find_field, placement
 from coverslip.variation.control import compare

@@ -3,15 +3,20 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import product
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from coverslip.features.encoding import Encoding
 from coverslip.features.recipe import Recipe
-from coverslip.runtime.device import own_stream, to_device
+from coverslip.ledger import Ledger
+from coverslip.progress import Progress, Stopwatch
+from coverslip.runtime.crew import Crew
+from coverslip.runtime.device import to_device
 from coverslip.stain.changes import prepare_change
-from coverslip.threads import ordered_map
 from coverslip.variation.sampling import Bundle
 
 Setting = tuple[str, float]
@@ -35,9 +40,10 @@ class Swept:
 
 
 def _encode(
-    tiles: Tensor, bundle: Bundle, recipes: list[Recipe], job: Encoding
+    tiles: Tensor, bundle: Bundle, encoding: Encoding, device: torch.device
 ) -> list[np.ndarray]:
     """A normaliser measures the changed pixels, as it would those of a changed slide."""
+    recipes = encoding.recipes
     versions, stain = {False: tiles}, next((own.stain for own in recipes if own.stain), None)
     if stain:
         pixels = tiles.permute(0, 2, 3, 1).cpu().numpy()
@@ -47,7 +53,23 @@ def _encode(
             else list(map(stain.fit, pixels))
         )
         versions[True] = stain.apply(tiles, maps)
-    return [job.encode_tiles(versions[bool(recipe.stain)], recipe) for recipe in recipes]
+    return [encoding.encode_tiles(versions[bool(own.stain)], own, device) for own in recipes]
+
+
+def _change(
+    mpp: float, severities: Sequence[float], encoding: Encoding, task: tuple[Bundle, str]
+) -> tuple[dict[Setting, list[np.ndarray]], dict[str, float]]:
+    (bundle, change), spent = task, Stopwatch()
+    with spent.on("network"), encoding.seat.device() as device:
+        tiles = to_device(bundle.pixels, device)
+        if change == CLEAN[0]:
+            found = {CLEAN: _encode(tiles, bundle, encoding, device)}
+        else:
+            at = prepare_change(change, tiles, bundle.seeds, mpp)
+            found = {
+                (change, own): _encode(at(own), bundle, encoding, device) for own in severities
+            }
+    return found, spent.seconds
 
 
 def sweep(
@@ -56,27 +78,21 @@ def sweep(
     mpp: float,
     changes: Sequence[str],
     severities: Sequence[float],
-    job: Encoding,
+    crew: Crew,
+    ledger: Ledger,
 ) -> list[Swept]:
-    def work(task: tuple[Bundle, str]) -> dict[Setting, list[np.ndarray]]:
-        bundle, change = task
-        with own_stream(job.device):
-            tiles = to_device(bundle.pixels, job.device)
-            if change == CLEAN[0]:
-                return {CLEAN: _encode(tiles, bundle, recipes, job)}
-            at = prepare_change(change, tiles, bundle.seeds, mpp)
-            return {(change, own): _encode(at(own), bundle, recipes, job) for own in severities}
-
     samples = np.concatenate([bundle.samples for bundle in bundles])
-    job.progress.expect(len(samples) * (1 + len(changes) * len(severities)) * len(recipes))
-    tasks, parts = (
-        [(bundle, change) for bundle in bundles for change in (CLEAN[0], *changes)],
-        defaultdict(list),
-    )
-    for found in ordered_map(work, tasks, job.workers, 4 * job.workers):
+    tiles, files = len(samples) * (1 + len(changes) * len(severities)), len(set(samples))
+    progress, parts = Progress(files), defaultdict(list)
+    progress.expect(tiles * len(recipes), files)
+    setup = partial(Encoding, recipes, tiles, f"{len(samples):,} tiles and their changes")
+    tasks = product(bundles, (CLEAN[0], *changes))
+    for found, seconds in crew.map(setup, partial(_change, mpp, severities), tasks):
+        progress.spent.add(seconds)
         for setting, each in found.items():
             parts[setting].append(each)
-            job.progress.advance(sum(map(len, each)))
+            progress.advance(sum(map(len, each)))
+    ledger.worked("Embedded", progress)
     return [
         Swept(
             recipe,

@@ -17,8 +17,8 @@ from coverslip.explain.atlas import Atlas
 from coverslip.explain.layers import top_rows
 from coverslip.ledger import Ledger
 from coverslip.slides.cutter import read_square
-from coverslip.slides.formats import open_slide
 from coverslip.slides.grid import best_level
+from coverslip.slides.opening import open_slide
 from coverslip.slides.painting import OUTLINE_RGB, paint
 from coverslip.slides.preview import Preview, read_preview, to_jpeg
 from coverslip.slides.slide import Slide

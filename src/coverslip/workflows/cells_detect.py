@@ -1,34 +1,36 @@
 """`coverslip cells detect`: the nuclei of whole slides."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from coverslip.cells.detect import METHOD, tiling_for, write_nuclei
-from coverslip.cells.model import Mapper, NucleiModel
+from coverslip.cells.detect import METHOD, Detector, is_found, tiling_for
+from coverslip.cells.model import NucleiModel
 from coverslip.cells.published import find_model
-from coverslip.errors import CoverslipError, FileError, count
+from coverslip.errors import CoverslipError, count
 from coverslip.explain.atlas import ATLAS, Atlas, Case, MapSet, SlideEntry, portable
 from coverslip.explain.layers import Layer
+from coverslip.features.passes import work_through
 from coverslip.features.survey import Survey
 from coverslip.ledger import Ledger, Result
-from coverslip.progress import Progress
 from coverslip.report.masks import SHEET, mask_cards, write_contact_sheet
-from coverslip.runtime.device import choose_device, torch_threads
+from coverslip.runtime.crew import Crew
 from coverslip.settings.cells import DetectSettings
 from coverslip.slides import tissue
 from coverslip.slides.painting import cell_colours
 from coverslip.store.cells import cell_facts, open_cells, preview_path
 from coverslip.store.folder import OutputFolder
+from coverslip.store.journal import journalled
 from coverslip.store.keys import key_of
-from coverslip.stream.plan import NoTissueError, Reading, SlideJob
-from coverslip.stream.tiles import Failure, stream_slides
-from coverslip.threads import available_cores
+from coverslip.stream.plan import Reading
 from coverslip.workflows.inputs import gather
 from coverslip.workflows.requests import Paths, Tables, parse_request
+from coverslip.workflows.sharding import do_share
 
 log = logging.getLogger("coverslip")
 
@@ -38,34 +40,6 @@ class DetectResult(Result):
     out: Path
     counts: pd.DataFrame
     """sample, nuclei, and a column for each class."""
-
-
-def _find(
-    jobs: list[SlideJob],
-    facts: dict[str, dict[str, Any]],
-    model: NucleiModel,
-    usable: Survey,
-    settings: DetectSettings,
-    ledger: Ledger,
-) -> None:
-    device, workers = choose_device(settings.device), settings.workers or available_cores()
-    area_um2 = sum(usable.slides[job.sample].area_um2 for job in jobs)
-    tiles = area_um2 / (model.card.core_px * model.card.mpp) ** 2 / 4
-    mapper, progress = Mapper.tuned(model, settings.views, device, tiles), Progress(len(jobs))
-    log.info("Finding nuclei in %s with %s on %s.", count(len(jobs), "slide"), model.name, device)
-    with torch_threads(1):  # each worker thread is its own stream
-        for item in stream_slides(jobs, lambda *own: mapper(own[2]), mapper.batch_size, workers):
-            sample = (item.job if isinstance(item, Failure) else item.plan.job).sample
-            try:
-                if isinstance(item, Failure):
-                    progress.expect(0)
-                    raise item.error
-                write_nuclei(item, model.card, facts[sample], settings.out, progress, workers)
-            except FileError as error:
-                ledger.fail(sample, error)
-                if isinstance(error, NoTissueError):
-                    usable.rejected[sample] = error.preview
-    log.info("Went through %s at %.1f tiles/s.", count(progress.tiles_done, "tile"), progress.rate)
 
 
 def _atlas(
@@ -88,11 +62,12 @@ def _counts(sample: str, classes: list[str], folder: Path) -> dict[str, Any]:
     return {"sample": sample, "nuclei": found.sum()} | {c: found.get(c, 0) for c in classes}
 
 
+@journalled()
 def detect_cells(source: Paths = None, table: Tables = None, **options: Any) -> DetectResult:
     """Find, outline and classify nuclei. The keywords are those of `DetectSettings`."""
     request, ledger = parse_request(DetectSettings, source, table, options), Ledger()
     settings = request.settings
-    choose_device(settings.device)
+    crew = Crew(settings)
     inputs = gather(request, ledger, wants_images=True, needs_patients=False)
     if inputs.source.kind == "features":
         raise CoverslipError(f"{inputs.source.path}: holds features. Give the slides.")
@@ -112,31 +87,38 @@ def detect_cells(source: Paths = None, table: Tables = None, **options: Any) -> 
         Reading(settings.icc, wanted, settings.min_focus),
     )
     recipe = model.weights_key, asdict(model.card.rules), model.card.classes, tiling, settings.views
-    method = {"model": model.name, "recipe": key_of(recipe, asdict(reading), METHOD, tissue.METHOD)}
+    key = key_of(recipe, asdict(reading), METHOD, tissue.METHOD)
 
-    with out.listing_exclusions(ledger):
-        usable = inputs.survey_images(inputs.samples, [], settings, ledger, settings.icc)
-        facts = {
-            name: method
-            | {"slide": key_of(usable.contents[name], own.scale.mpp, own.regions.key())}
-            for name, own in usable.slides.items()
-        }
-
-        def is_done(name: str) -> bool:
-            stored = cell_facts(out.path / f"{name}.parquet")
-            return all(stored.get(part) == facts[name][part] for part in ("recipe", "slide"))
-
-        waiting = [name for name in facts if not is_done(name)]
-        if reused := len(facts) - len(waiting):
+    def find(samples: Iterable[str]) -> tuple[list[str], Survey]:
+        usable = inputs.survey_images(samples, [], settings, ledger, settings.icc)
+        ledger.stage("detecting")
+        jobs = [replace(usable.job(s, (tiling,), reading), cutting=cutting) for s in usable.slides]
+        waiting = [job for job in jobs if not is_found(out.path, job.sample, key, job.key)]
+        if reused := len(jobs) - len(waiting):
             log.info("Keeping the nuclei of %s.", count(reused, "slide"))
-        if jobs := [
-            replace(usable.job(name, (tiling,), reading), cutting=cutting) for name in waiting
-        ]:
-            _find(jobs, facts, model, usable, settings, ledger)
-        if not (done := list(filter(is_done, facts))):
+        if waiting:
+            log.info("Finding nuclei in %s with %s.", count(len(waiting), "slide"), model.name)
+            area_um2 = sum(usable.slides[job.sample].area_um2 for job in waiting)
+            tiles = area_um2 / (model.card.core_px * model.card.mpp) ** 2 / 4
+            setup = partial(Detector, model, settings.views, tiles, key, out.path)
+            ledger.worked(
+                "Went through", work_through(waiting, setup, out.path, usable, crew, ledger)
+            )
+        if not (done := [j.sample for j in jobs if is_found(out.path, j.sample, key, j.key)]):
             raise ledger.nothing_left()
-    counts = pd.DataFrame(_counts(sample, model.card.classes, out.path) for sample in done)
-    out.write("counts.csv", counts)
+        return done, usable
+
+    def counted(samples: list[str]) -> pd.DataFrame:
+        return pd.DataFrame(_counts(sample, model.card.classes, out.path) for sample in samples)
+
+    with crew:
+        if settings.shard:
+            own = do_share(settings.shard, inputs.samples, key, lambda s: find(s)[0], out, ledger)
+            if own is not None:
+                return DetectResult(excluded=ledger.excluded(), out=out.path, counts=counted(own))
+        with out.listing_exclusions(ledger):
+            done, usable = find(inputs.samples)
+    out.write("counts.csv", counts := counted(done))
     _atlas(counts, model, usable, settings.icc, out).write(out)
     previews = {sample: preview_path(out.path / f"{sample}.parquet") for sample in done}
     write_contact_sheet(mask_cards(previews, usable.rejected), out)

@@ -32,7 +32,9 @@ def _steps(values: dict[str, Any], path: Path) -> dict[str, dict[str, Any]]:
         isinstance(v, dict) for v in own.values()
     ):
         raise CoverslipError(f"{path}: needs [detect] and [outcomes]. See `coverslip init cells`.")
-    shared = CohortSettings.parse({k: v for k, v in values.items() if k != "device"})
+    shared = CohortSettings.parse(
+        {k: v for k, v in values.items() if k not in ("device", "cluster")}
+    )
     if not shared.table:
         raise CoverslipError(f"{path}: needs a table of the slides, patients and outcomes.")
     steps = {}

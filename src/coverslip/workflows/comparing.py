@@ -25,10 +25,9 @@ from coverslip.learn.validation import Validation, validate
 from coverslip.learn.workshop import Workshop, open_workshop
 from coverslip.ledger import Ledger
 from coverslip.report.findings import METRIC_NAMES, Findings
-from coverslip.runtime.device import choose_device
+from coverslip.runtime.crew import Crew
 from coverslip.settings.study import Study
 from coverslip.stats.truth import MAIN_METRIC
-from coverslip.threads import available_cores
 from coverslip.workflows.tasks import Task, trait_columns
 
 log = logging.getLogger("coverslip")
@@ -125,13 +124,14 @@ def compare(
     feature_sets: list[FeatureSet],
     cohort: Cohort,
     study: Study,
+    crew: Crew,
     ledger: Ledger,
     unfinished: Path,
 ) -> list[Findings]:
     """`unfinished` keeps each fit until the run ends."""
     findings, asked = [Findings(target) for target, _ in tasks], asked_models(study, tasks)
-    workers = study.workers or available_cores()
-    with open_workshop(choose_device(study.device), workers, unfinished) as workshop:
+    ledger.stage("training")
+    with open_workshop(crew.seat, unfinished, crew) as workshop:
         for features in feature_sets:
             for task, found in zip(tasks, findings, strict=True):
                 names = _models_for(found.target, features, asked, ledger)

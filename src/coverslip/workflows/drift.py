@@ -11,7 +11,7 @@ from coverslip.errors import CoverslipError, FileError, count
 from coverslip.ledger import Ledger, Result
 from coverslip.report.drift_page import write_drift_page
 from coverslip.settings.variation import DriftSettings
-from coverslip.slides.formats import open_slide
+from coverslip.slides.opening import open_slide
 from coverslip.store.folder import OutputFolder, unguarded
 from coverslip.store.keys import key_of
 from coverslip.threads import available_cores, ordered_map

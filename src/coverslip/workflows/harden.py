@@ -16,9 +16,11 @@ from coverslip.learn.splits import hold_out
 from coverslip.ledger import Ledger, Result
 from coverslip.report.robustness_page import write_robustness_page
 from coverslip.runtime.budget import Budget
+from coverslip.runtime.crew import Crew
 from coverslip.runtime.device import choose_device, torch_threads
 from coverslip.settings.variation import ALL_CHANGES, HardenSettings
 from coverslip.store.folder import OutputFolder
+from coverslip.store.journal import journalled
 from coverslip.threads import available_cores
 from coverslip.variation import hardening, measures
 from coverslip.variation.sampling import choose_samples, read_bundles
@@ -72,6 +74,7 @@ def _train(
     ledger.rule(
         f"Training on {count(len(tiles), 'tile')} against {some(settings.perturbation, 8)}."
     )
+    ledger.stage("training")
     with torch_threads(workers):
         return hardening.harden(
             recipe.encoder,
@@ -96,11 +99,12 @@ def _before_and_after(curves: list[pd.DataFrame], trained: list[Any]) -> pd.Data
     return table
 
 
+@journalled()
 def harden(source: Paths = None, table: Tables = None, **options: Any) -> HardenResult:
     """Fine-tune an encoder without labels. The keywords are those of `HardenSettings`."""
     request, ledger = parse_request(HardenSettings, source, table, options), Ledger()
     settings = request.settings
-    choose_device(settings.device)
+    crew = Crew(settings)
     owned = [
         *(f"{name}.csv" for name in _TABLES),
         hardened.CARD,
@@ -129,7 +133,7 @@ def harden(source: Paths = None, table: Tables = None, **options: Any) -> Harden
         "for the report."
     )
 
-    with out.listing_exclusions(ledger):
+    with out.listing_exclusions(ledger), crew:
         usable, each = _sampled(
             inputs, patients[held], settings.test_tiles, recipe, settings, ledger
         )
@@ -143,7 +147,9 @@ def harden(source: Paths = None, table: Tables = None, **options: Any) -> Harden
             "one too."
         )
         both = [recipe, replace(recipe, record=hardened.from_folder(out.path))]
-        sweeps, strips = sweep_all(usable, both, ALL_CHANGES, _SEVERITIES, each, settings, ledger)
+        sweeps, strips = sweep_all(
+            usable, both, ALL_CHANGES, _SEVERITIES, each, settings, crew, ledger
+        )
     curves = [measures.curves(own, patients) for own in sweeps]
     split = pd.DataFrame({"patient": patients, "split": np.where(held, "test", "train")})
     tables = {

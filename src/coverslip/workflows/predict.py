@@ -25,9 +25,11 @@ from coverslip.report import tables
 from coverslip.report.findings import Findings
 from coverslip.report.masks import SHEET, mask_cards, write_contact_sheet
 from coverslip.report.run_page import write_run_page
+from coverslip.runtime.crew import Crew
 from coverslip.runtime.device import choose_device
 from coverslip.settings.commands import PredictSettings
 from coverslip.store.folder import OutputFolder
+from coverslip.store.journal import journalled
 from coverslip.workflows.class_maps import map_classes, on_slides, write_map_page
 from coverslip.workflows.external import outcome_settings, read_truth, score_external
 from coverslip.workflows.inputs import gather
@@ -46,13 +48,14 @@ class PredictResult(Result):
     summary: str
 
 
+@journalled()
 def predict(
     run: str | Path | None = None, source: Paths = None, table: Tables = None, **options: Any
 ) -> PredictResult:
     """Predict the files under `source`, or those in `table`. The keywords are `PredictSettings`."""
     request = parse_request(PredictSettings, source, table, {"run": run, **options})
     settings, ledger = request.settings, Ledger()
-    choose_device(settings.device)
+    crew = Crew(settings)
     predictors = best_predictors(settings)
     cards = [predictor.card for predictor in predictors]
     if settings.target and len({card.target for card in cards if card.kind != "survival"}) != 1:
@@ -91,11 +94,12 @@ def predict(
         raise CoverslipError("--tile-px, --mpp and --tissue are for a patch model on slides.")
     wanted = [own_samples(inputs.samples, inputs.cohort, card, settings) for card in cards]
 
-    with out.listing_exclusions(ledger):
+    with out.listing_exclusions(ledger), crew:
         for sample in inputs.samples.difference(*wanted):
             ledger.exclude(sample, "cohort", "the run has no model for its cohort")
         usable = inputs.survey(set().union(*wanted), recipes, settings, ledger)
-        sets = obtain_features(usable, usable.contents, recipes, settings, ledger)
+        sets = obtain_features(usable, usable.contents, recipes, settings, crew, ledger)
+        ledger.stage("predicting")
         results: list[tuple[pd.DataFrame, Any]] = []
         for predictor, samples in zip(predictors, wanted, strict=True):
             features = next((f for f in sets if f.name == predictor.card.encoder), sets[0])

@@ -17,10 +17,12 @@ from coverslip.learn.fold_models import load_folds
 from coverslip.learn.predictor import Predictor, mark
 from coverslip.ledger import Ledger, Result
 from coverslip.report.robustness_page import findings, write_robustness_page
+from coverslip.runtime.crew import Crew
 from coverslip.runtime.device import choose_device
 from coverslip.settings.commands import PredictSettings
 from coverslip.settings.variation import RobustnessSettings
 from coverslip.store.folder import OutputFolder
+from coverslip.store.journal import journalled
 from coverslip.variation import measures
 from coverslip.variation.decisions import decisions
 from coverslip.variation.sampling import choose_samples
@@ -139,11 +141,12 @@ def _real(
     ]
 
 
+@journalled()
 def robustness(source: Paths = None, table: Tables = None, **options: Any) -> RobustnessResult:
     """Measure sensitivity. `source` may be a `study.toml`. Keywords: `RobustnessSettings`."""
     request, ledger = parse_request(RobustnessSettings, source, table, options), Ledger()
     settings, predictors = request.settings, []
-    choose_device(settings.device)
+    crew = Crew(settings)
     owned = [*(f"{name}.csv" for name in _TABLES), "excluded.csv", "report.html", "figures"]
     out = OutputFolder(settings.out, "robustness", owned, request.table_files)
     inputs, patients = gather_images(request, ledger)
@@ -170,14 +173,14 @@ def robustness(source: Paths = None, table: Tables = None, **options: Any) -> Ro
     chosen = choose_samples(groups, most, settings.seed, whole=bool(settings.pair) or pooled)
     ledger.rule(f"Sampled {len(chosen):,} of {count(len(about), 'file')}.")
 
-    with out.listing_exclusions(ledger):
+    with out.listing_exclusions(ledger), crew:
         usable, tiles = (
             inputs.survey(chosen, recipes, settings, ledger),
             settings.tiles or (64 if settings.run else 8),
         )
         severities = sorted(set(settings.severity) - {0})
         sweeps, strips = sweep_all(
-            usable, recipes, settings.changes, severities, tiles, settings, ledger
+            usable, recipes, settings.changes, severities, tiles, settings, crew, ledger
         )
         tables = dict.fromkeys(_TABLES, pd.DataFrame())
         if settings.changes and severities:

@@ -28,10 +28,11 @@ from coverslip.report.masks import SHEET, mask_cards, write_contact_sheet
 from coverslip.report.methods import methods_paragraph
 from coverslip.report.pages import versions
 from coverslip.report.run_page import write_run_page
-from coverslip.runtime.device import choose_device
+from coverslip.runtime.crew import Crew
 from coverslip.settings.study import Study
 from coverslip.settings.study_file import is_study_file, read_study_file
 from coverslip.store.folder import OutputFolder, read_manifest
+from coverslip.store.journal import journalled
 from coverslip.workflows.comparing import asked_models, compare
 from coverslip.workflows.explaining import explain
 from coverslip.workflows.inputs import gather
@@ -78,6 +79,7 @@ def run(source: Paths = None, table: Tables = None, **options: Any) -> Any:
     return run_study(source, table, options)
 
 
+@journalled()
 def run_study(source: Paths, table: Tables, options: dict[str, Any]) -> RunResult:
     request, ledger = parse_request(Study, source, table, options), Ledger()
     study = request.settings
@@ -86,7 +88,7 @@ def run_study(source: Paths, table: Tables, options: dict[str, Any]) -> RunResul
             "Give TABLE, and --target: its column to predict. For survival, give --time and "
             "--event."
         )
-    choose_device(study.device)
+    crew = Crew(study)
     copies = [frame_name(place) for place in request.frames]
     out = OutputFolder(study.out, "run", [*OWNED, *copies], request.table_files)
     inputs = gather(
@@ -101,7 +103,7 @@ def run_study(source: Paths, table: Tables, options: dict[str, Any]) -> RunResul
     assert cohort
     maker = Mapmaker(inputs.source, out, inputs.outlines(study, ledger))
 
-    with out.listing_exclusions(ledger):
+    with out.listing_exclusions(ledger), crew:
         # Splitting comes first and again after each loss, so a hopeless study costs nothing.
         tasks = make_tasks(cohort, study, ledger)
         asked_models(study, tasks)
@@ -111,11 +113,11 @@ def run_study(source: Paths, table: Tables, options: dict[str, Any]) -> RunResul
         tasks = _remake_tasks(cohort, study, ledger)
         for target, _ in tasks:
             ledger.say(describe(target))
-        feature_sets = obtain_features(usable, _files(tasks), recipes, study, ledger)
+        feature_sets = obtain_features(usable, _files(tasks), recipes, study, crew, ledger)
         cohort = cohort.keep(set.intersection(*(features.samples for features in feature_sets)))
         tasks = _remake_tasks(cohort, study, ledger)
         _announce(tasks, study, ledger)
-        findings = compare(tasks, feature_sets, cohort, study, ledger, out.path / UNFINISHED)
+        findings = compare(tasks, feature_sets, cohort, study, crew, ledger, out.path / UNFINISHED)
 
     _write_study(request, cohort, findings, recipes, out)
     for found in findings:
@@ -185,6 +187,7 @@ def _write_study(
         resolved |= tiling._asdict()
     if len(targets) == 1:
         resolved["positive"] = targets[0].positive
+    resolved["cluster"] = None  # its address will not outlive the job
     out.write("study.toml", study_file(request.settings, resolved))
 
 

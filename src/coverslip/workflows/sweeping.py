@@ -9,15 +9,13 @@ from coverslip.cohort.link import with_patients
 from coverslip.cohort.table import patient_columns
 from coverslip.cohort.tcga import tcga_patient
 from coverslip.errors import CoverslipError, count
-from coverslip.features.encoding import encoding
 from coverslip.features.recipe import Recipe
 from coverslip.features.survey import Survey
 from coverslip.ledger import Ledger
+from coverslip.runtime.crew import Crew
 from coverslip.runtime.device import choose_device, to_device
-from coverslip.runtime.tuning import batch_size
 from coverslip.settings.variation import HardenSettings, RobustnessSettings
 from coverslip.stain.changes import prepare_change
-from coverslip.threads import available_cores
 from coverslip.variation.sampling import Bundle, read_bundles
 from coverslip.variation.sweep import Swept, sweep
 from coverslip.workflows.inputs import Inputs, gather
@@ -89,10 +87,10 @@ def sweep_all(
     severities: list[float],
     tiles: int,
     settings: RobustnessSettings | HardenSettings,
+    crew: Crew,
     ledger: Ledger,
 ) -> tuple[list[Swept], Strips]:
     """A recipe with a normaliser is swept without it first. Equal tilings share their tiles."""
-    device, workers = choose_device(settings.device), settings.workers or available_cores()
     if recipes[0].tiling and tiles * len(usable.contents) > _MOST_TILES:
         raise CoverslipError(
             f"That is over the limit of {_MOST_TILES:,} tiles. Lower --tiles or --samples."
@@ -100,7 +98,7 @@ def sweep_all(
     recipes = [own for r in recipes for own in ([replace(r, stain=None), r] if r.stain else [r])]
     bundles = {
         tiling: read_bundles(
-            usable, recipe, tiles, batch_size(device), settings.seed, workers, ledger
+            usable, recipe, tiles, crew.batch_size, settings.seed, crew.seat.workers, ledger
         )
         for tiling, recipe in {recipe.tiling: recipe for recipe in recipes}.items()
     }
@@ -113,14 +111,8 @@ def sweep_all(
             f"{usable.source.path}: gives {count(size, 'tile')}, too few to compare."
         )
     sweeps: list[Swept] = []
-    with encoding(
-        recipes,
-        settings,
-        len(groups),
-        size * len(changes) * len(severities),
-        f"{size:,} tiles and their changes",
-    ) as job:
-        for (tiling, mpp), own in groups.items():
-            sweeps += sweep(bundles[tiling], own, mpp, changes, severities, job)
+    ledger.stage("embedding")
+    for (tiling, mpp), own in groups.items():
+        sweeps += sweep(bundles[tiling], own, mpp, changes, severities, crew, ledger)
     tiling, mpp = next(iter(groups))
     return sweeps, _strips(bundles[tiling], mpp, changes, severities)

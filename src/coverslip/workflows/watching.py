@@ -8,11 +8,13 @@ import numpy as np
 import torch
 
 from coverslip.cohort.sources import Source
-from coverslip.features.encoding import encoding
+from coverslip.features.encoding import Encoding
 from coverslip.features.recipe import Recipe, choose_recipes
 from coverslip.learn.bags import Bags, Tiles, bags_in_memory
 from coverslip.learn.predictor import Predictor, decide
 from coverslip.ledger import Ledger
+from coverslip.runtime.device import choose_device, torch_threads
+from coverslip.runtime.seat import Seat
 from coverslip.settings.commands import PredictSettings
 from coverslip.settings.sources import EmbedSettings
 from coverslip.settings.variation import DriftSettings
@@ -55,7 +57,8 @@ class Watcher:
         if not (recipe := self.recipe):
             yield lambda *fields: {}
             return
-        with encoding([recipe], self.settings, 1, 0, "the fields") as job:
+        job = Encoding([recipe], 0, "the fields", Seat([choose_device(self.settings.device)]))
+        with torch_threads(1):  # each thread is its own stream
 
             def embed(fields: np.ndarray) -> np.ndarray:
                 maps = [recipe.stain and recipe.stain.fit(fields)] * len(fields)
@@ -65,7 +68,7 @@ class Watcher:
                 before, after = map(embed, fields)
                 found = {"features": float(movement(before, after)["relative_drift"].mean())}
                 return found | (
-                    {"prediction": self._change(before, after, job.device)}
+                    {"prediction": self._change(before, after, job.seat.devices[0])}
                     if self.predictor
                     else {}
                 )
