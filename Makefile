@@ -39,6 +39,7 @@ benchmark: install .peers/installed
 	$(BIN)/python benchmarks/viewer.py
 	$(BIN)/python benchmarks/cells.py
 	$(BIN)/python benchmarks/robustness.py
+	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/simulations.py
 
 benchmark-gpu: install

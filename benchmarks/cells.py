@@ -32,10 +32,12 @@ def accuracy():
 
 
 def detect():
-    header("cells detect, one view", "way", "tiles", "tiles/s", "peak MB")
-    for way, tiles in (("bare", 300), ("plain", 300), ("ours", 300), ("ours", 1500)):
-        result = measure("nuclei", way=way, slide=slide(20, tiles), model=MODEL, views=1)
-        row(way, result["tiles"], rate(result), result["peak_mb"])
+    header("cells detect, one view", "way", "tiles", "tiles/s", "peak MB", "over plain", "of bare")
+    ways = ("bare", 300), ("plain", 300), ("ours", 300), ("ours", 1500)
+    found = [measure("nuclei", way=w, slide=slide(20, n), model=MODEL, views=1) for w, n in ways]
+    for (way, _), own in zip(ways, found, strict=True):
+        ratios = f"{rate(own) / rate(found[1]):.1f}x", f"{rate(own) / rate(found[0]):.0%}"
+        row(way, own["tiles"], rate(own), own["peak_mb"], *ratios)
 
 
 def post_processing():

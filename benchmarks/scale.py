@@ -14,7 +14,7 @@ from playwright.sync_api import sync_playwright
 from pyramids import TEXTURES, WORK, data_folder, slide
 
 
-def cluster(tiles=1500):
+def cluster(tiles=3000):
     """Whole commands, with the start of Python and of Ray."""
     folder, cores = WORK / "cluster", sorted(os.sched_getaffinity(0))
     (folder / "slides").mkdir(parents=True, exist_ok=True)
@@ -23,14 +23,17 @@ def cluster(tiles=1500):
     command = [sys.executable, "-m", "coverslip", "embed", folder / "slides", "--encoder"]
     command += ["resnet18", "--out", folder / "out"]
     on_ray = ["--cluster", "local", "--workers", "1"]
-    header(f"resnet18 on 2 slides of {tiles:,} tiles", "cores", "seconds")
+    header(f"resnet18 on 2 slides of {tiles:,} tiles", "way", "cores", "seconds", "of local")
+    times = []
     for name, used, flags in (("local", 2, []), ("Ray", 2, on_ray), ("Ray", 1, on_ray)):
         shutil.rmtree(folder / "out", ignore_errors=True)
         os.sched_setaffinity(0, cores[:used])
         started = time.perf_counter()
         subprocess.run(command + flags, check=True, capture_output=True)
-        row(name, used, time.perf_counter() - started)
+        times.append(time.perf_counter() - started)
+        row(name, used, times[-1], f"{times[-1] / times[0]:.0%}")
     os.sched_setaffinity(0, cores)
+    print(f"\nTwo workers give {times[2] / times[1]:.2f}x one.")
 
 
 def small_slides(count):
@@ -66,7 +69,15 @@ def seconds_to_open(page):
 def many(counts=(1000, 10_000)):
     stages = "opening", "embedding", "training", "reporting"
     header(
-        "run, in seconds", "slides", "all", *stages, "peak MB", "open files", "page, MB", "opens"
+        "run, in seconds",
+        "",
+        "slides",
+        "all",
+        *stages,
+        "peak MB",
+        "open files",
+        "page, MB",
+        "opens",
     )
     for folder in map(small_slides, counts):
         shutil.rmtree(folder / "out", ignore_errors=True)

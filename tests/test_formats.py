@@ -13,6 +13,7 @@ from PIL import Image, ImageCms
 import coverslip
 from coverslip import CoverslipError
 from coverslip.slides.cutter import Cutter
+from coverslip.slides.formats import open_reader
 from coverslip.slides.grid import cover
 from coverslip.slides.opening import open_slide
 from coverslip.slides.openslide_reader import OpenSlideReader
@@ -61,7 +62,7 @@ def test_copies_that_openslide_refuses_show_the_same_slide(data, name):
 def test_a_missing_dicom_extra_says_how_to_install_it(data, monkeypatch):
     monkeypatch.setitem(sys.modules, "wsidicom", None)
     with pytest.raises(CoverslipError, match="pip install wsidicom"):
-        open_slide(next((data / "slides").glob("dicom/cmu_jpeg/*8212.dcm")))
+        open_reader(next((data / "slides").glob("dicom/cmu_jpeg/*8212.dcm")))
 
 
 def write_ome(path, rgb, planar):

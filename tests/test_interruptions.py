@@ -1,3 +1,5 @@
+import errno
+import fcntl
 import json
 import os
 import resource
@@ -8,6 +10,7 @@ import sys
 import time
 from pathlib import Path
 
+import h5py
 import psutil
 import pytest
 from builders import COARSE, features_of, reasons, stained, tiny_encoder, write_tiff
@@ -178,3 +181,15 @@ def test_a_reader_that_crashes_or_hangs_costs_its_slide(
     assert [own["sample"] for own in summary["failures"]] == result.failed
     assert summary["throughput"][0]["tiles"] > 0 and summary["seconds_by_stage"]["embedding"] >= 5
     assert "crashed" in (tmp_path / "out/coverslip.log").read_text()
+
+
+def test_a_store_with_no_locks_and_a_file_open_in_a_notebook(phantom, tmp_path, monkeypatch):
+    def no_locks(*_):
+        raise OSError(errno.ENOSYS, "not here")
+
+    monkeypatch.setattr(fcntl, "flock", no_locks)
+    slide = phantom / "slides/synthetic-01-a.svs"
+    coverslip.embed(slide, encoder=tiny_encoder(), out=tmp_path)
+    (path,) = tmp_path.rglob("*.h5")
+    with h5py.File(path) as file:
+        assert (coverslip.read_features(path).features == file["features"][()]).all()

@@ -216,3 +216,9 @@ def test_yes_stands_against_no_however_it_is_spelled(patients, analyse):
         for own in (spelled, common * 1)
     ]
     assert ratios[0] == pytest.approx(ratios[1])
+
+
+def test_numbered_hospitals_are_levels_and_not_a_dose(patients, analyse):
+    coded = patients.assign(**{"Hospital ID": patients.index % 3 + 1})
+    terms = analyse(coded, covariate="hospital id", **SURVIVAL).cox["term"]
+    assert set(terms) == {"Hospital ID=2", "Hospital ID=3"}

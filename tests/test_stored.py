@@ -80,7 +80,7 @@ def test_a_stored_nuclei_model_and_its_cells_open(tmp_path):
     )
     assert found.counts["nuclei"].tolist() == [len(planted)]
     scores = coverslip.score_cells(STORED / "cells", all_tumour=True, out=tmp_path / "s").scores
-    assert set(scores["tumour_cells"]) == {189}
+    assert set(scores["tumour_cells"].dropna()) == {189}
 
 
 def test_a_stored_hardened_encoder_changes_its_layer():

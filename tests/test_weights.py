@@ -20,7 +20,7 @@ import coverslip
 from coverslip.encoders import registry
 from coverslip.encoders.catalogue import CATALOGUE
 from coverslip.encoders.networks import load_network
-from coverslip.encoders.weights import look_in
+from coverslip.encoders.weights import look_in, require_access
 from coverslip.slides.isolated import IsolatedSlide
 
 IMAGENET = {"mean_rgb": (0.485, 0.456, 0.406), "std_rgb": (0.229, 0.224, 0.225)}
@@ -241,3 +241,8 @@ def test_the_list_and_the_docs_cover_every_encoder():
     assert all(f"| `{row['name']}` |" in manual for row in listed)
     line = next(row for row in cli("encoders").stdout.splitlines() if row.startswith("uni "))
     assert "303 M" in line and "CC-BY-NC-ND-4.0" in line
+
+
+def test_weights_in_a_dataset_repository_are_checked_without_a_traceback(hub):
+    with pytest.raises(coverslip.CoverslipError, match="chief-ctranspath"):
+        require_access([CATALOGUE["chief-ctranspath"]])

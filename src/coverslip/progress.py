@@ -13,7 +13,7 @@ from coverslip.errors import count
 log = logging.getLogger("coverslip.progress")
 
 _REMEDIES = {
-    "disk": "The bottleneck is the disk: give SOURCE as file:///PATH, to copy slides ahead.",
+    "disk": "The bottleneck is the disk: copy the files here. For slides, file:///PATH does that.",
     "decode": "The bottleneck is decoding: more cores would help.",
     "encoder": "The bottleneck is the encoder.",
 }

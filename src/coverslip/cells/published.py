@@ -20,8 +20,8 @@ from coverslip.cells.datasets import LIZARD, PANNUKE
 from coverslip.cells.instances import Rules
 from coverslip.cells.model import CARD, NucleiCard, NucleiModel
 from coverslip.errors import CoverslipError, suggest
-from coverslip.runtime.network import cache_folder
 from coverslip.store.atomic import atomic
+from coverslip.store.cache import cache_folder
 
 log = logging.getLogger("coverslip")
 

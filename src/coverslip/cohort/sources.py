@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
+from urllib.parse import unquote
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from coverslip.errors import CoverslipError, count, some
 from coverslip.ledger import Ledger
 from coverslip.slides.dicom import group_series, is_dicom
 from coverslip.slides.flat_images import PATCH_SUFFIXES, is_patch
-from coverslip.slides.formats import SLIDE_SUFFIXES
+from coverslip.slides.formats import IN_SEVERAL_FILES, SLIDE_SUFFIXES
 from coverslip.store.folder import MANIFEST, read_manifest
 from coverslip.store.foreign import FEATURE_SUFFIXES, why_not_features
 from coverslip.store.shards import SHARD_PATTERN, ShardRow, index_shards
@@ -26,6 +27,7 @@ Kind = Literal["slides", "patches", "features"]
 
 KNOWN_SUFFIXES = SLIDE_SUFFIXES | PATCH_SUFFIXES | FEATURE_SUFFIXES
 _NOUNS = {"slides": "slide", "patches": "patch", "features": "feature set"}
+_REMOTE_AT_ONCE, _SLIDES_AT_ONCE = 4, 16
 _ARCHIVES = (".zip", ".7z", ".rar", ".tar", ".gz")
 
 
@@ -48,6 +50,14 @@ class Source:
     samples: dict[str, Sample]
     encoders: dict[str, "Source"] = field(default_factory=dict)
     """Where it holds the features of several."""
+
+    def at_once(self, workers: int) -> int:
+        """How many samples to read side by side. Each remote one takes room while it is open."""
+        remote = any(isinstance(sample.path, Url) for sample in self.samples.values())
+        return min(
+            workers,
+            _REMOTE_AT_ONCE if remote else _SLIDES_AT_ONCE if self.kind == "slides" else workers,
+        )
 
 
 def walk(root: Path, skipped: Collection[Path] = ()) -> Iterator[Path]:
@@ -199,6 +209,22 @@ def _remote_slides(paths: Sequence[Path], ledger: Ledger) -> Source:
     return source
 
 
+def _mounted_slides(local: Source) -> Source:
+    """Found as in any folder. Those that are one file each are then copied ahead."""
+
+    def as_remote(sample: Sample) -> Sample:
+        if sample.path.suffix.lower() in (*IN_SEVERAL_FILES, "") or not sample.path.is_file():
+            return sample
+        file = sample.path.stat()
+        stamp = f"{file.st_size} {file.st_mtime_ns} {file.st_ctime_ns}"
+        return replace(sample, path=Url(f"file:{sample.path.as_posix()}"), stamp=stamp)
+
+    samples = {
+        name: as_remote(own) for name, own in local.samples.items() if local.kind == "slides"
+    }
+    return replace(local, samples=samples or local.samples)
+
+
 def find_samples(
     paths: Sequence[Path],
     ledger: Ledger,
@@ -208,6 +234,10 @@ def find_samples(
     labels: Collection[str] = (),
 ) -> Source:
     """Several paths are pooled, and each id then starts with its own folder."""
+    if all(path.parts[0] == "file:" for path in paths):
+        plain = (Path("/", *path.parts[1:]) for path in paths)
+        local = [path if path.exists() else Path(unquote(str(path))) for path in plain]
+        return _mounted_slides(find_samples(local, ledger, wants_images=True, skip=skip))
     if any(isinstance(path, Url) for path in paths):
         return _remote_slides(paths, ledger)
     paths, root = _roots(paths)

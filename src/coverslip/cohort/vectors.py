@@ -12,6 +12,7 @@ import pandas as pd
 from coverslip.cohort.table import is_missing, loosely, numbers, read_table
 from coverslip.errors import CoverslipError, count, some
 from coverslip.ledger import Ledger
+from coverslip.store.features import open_hdf5
 
 _ID_DATASETS = ("slide_id", "slide_ids", "ids", "names")
 
@@ -33,7 +34,7 @@ def read_vector_file(path: Path) -> dict[str, np.ndarray] | None:
     """An HDF5 file whose rows are named samples, not the tiles of one. Else None."""
     if not h5py.is_hdf5(path):
         return None
-    with h5py.File(path, "r", locking=False) as file:
+    with open_hdf5(path) as file:
         for ids in map(file.get, _ID_DATASETS):
             named = isinstance(ids, h5py.Dataset) and h5py.check_string_dtype(ids.dtype)
             if named and "features" in file and ids.shape == file["features"].shape[:1]:

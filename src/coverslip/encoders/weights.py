@@ -4,7 +4,7 @@ import shutil
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from coverslip.encoders.record import WEIGHT_FILES, AnyEncoder, Record, SlideEncoder
 from coverslip.encoders.registry import find_encoder
@@ -25,6 +25,11 @@ def checksum(path: Path) -> str:
     return _hash(path, path.stat().st_size, path.stat().st_mtime_ns)
 
 
+def _place(repository: str, file: str) -> dict[str, Any]:
+    kind = "dataset" if repository.startswith("datasets/") else None
+    return {"repo_id": repository.removeprefix("datasets/"), "filename": file, "repo_type": kind}
+
+
 def from_hub(
     name: str, places: tuple[tuple[str, str], ...], revision: str | None = None, dry: bool = False
 ) -> Path:
@@ -34,10 +39,8 @@ def from_hub(
 
     errors = []
     for repository, file in places:
-        kind = "dataset" if repository.startswith("datasets/") else None
-        where = repository.removeprefix("datasets/"), file
         try:
-            found = hf_hub_download(*where, repo_type=kind, revision=revision, dry_run=dry)
+            found = hf_hub_download(**_place(repository, file), revision=revision, dry_run=dry)
         except Exception as error:  # the hub's errors depend on its HTTP library
             errors.append(error)
         else:
@@ -82,7 +85,10 @@ def require_access(records: list[AnyEncoder]) -> None:
 
     for part in parts_of(records):
         revision = part.weights.revision
-        held = (try_to_load_from_cache(*place, revision=revision) for place in part.weights.hub)
+        held = (
+            try_to_load_from_cache(**_place(*place), revision=revision)
+            for place in part.weights.hub
+        )
         if not any(isinstance(path, str) for path in held):
             _fetch(part, dry=True)
 

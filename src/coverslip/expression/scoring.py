@@ -32,8 +32,8 @@ def score_sets(
     """Samples by sets. A set with no gene in the matrix has no score."""
     import gseapy
 
-    held = set(matrix.index)
-    members = {f"s{n}": [g for g in own.genes if g in held] for n, own in enumerate(sets)}
+    held = {gene: f"G{number}" for number, gene in enumerate(matrix.index)}
+    members = {f"s{n}": [held[g] for g in own.genes if g in held] for n, own in enumerate(sets)}
     scorable = {key: genes for key, genes in members.items() if 0 < len(genes) < len(held)}
     if not scorable:
         raise CoverslipError(
@@ -41,7 +41,8 @@ def score_sets(
             "Give the whole transcriptome, not just the sets' genes."
         )
     # Plain names, as gseapy rewrites some. Its limits on size would drop sets in silence.
-    plain = matrix.set_axis([f"c{n}" for n in range(matrix.shape[1])], axis=1).rename_axis("gene")
+    plain = matrix.set_axis([f"c{n}" for n in range(matrix.shape[1])], axis=1)
+    plain = plain.rename(index=held).rename_axis("gene")
     plain = plain if method == "gsva" else plain[::-1]  # its ssGSEA ranks ties the other way round
     limits = {"min_size": 1, "max_size": len(held), "threads": workers}
     found = (gseapy.gsva if method == "gsva" else gseapy.ssgsea)(plain, scorable, **limits).res2d

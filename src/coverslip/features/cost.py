@@ -63,7 +63,9 @@ def count_tiles(
     by_area, counts = sorted(samples, key=area), TileCounts()
     spaced = np.linspace(0, len(samples) - 1, len(samples) if every else SAMPLED_SLIDES)
     chosen = sorted({by_area[round(place)] for place in spaced})
-    looks = ordered_map(lambda s: attempt(survey.job_for(s, recipes), look), chosen, workers)
+    looks = ordered_map(
+        lambda s: attempt(survey.job_for(s, recipes), look), chosen, survey.source.at_once(workers)
+    )
     for sample, found in zip(chosen, looks, strict=True):
         if isinstance(found, Failure):
             ledger.fail(sample, found.error)

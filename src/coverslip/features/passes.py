@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 from filelock import BaseFileLock, Timeout
 
-from coverslip.errors import FileError
+from coverslip.errors import CoverslipError, FileError
 from coverslip.features.survey import Survey
 from coverslip.ledger import Ledger
 from coverslip.progress import Progress
@@ -98,6 +98,8 @@ def _write(station: Station, stream: SlideStream, progress: Progress) -> _Outcom
 
 
 def _one_slide(folder: Path, station: Station, job: SlideJob) -> _Outcome:
+    if not isinstance(job.path, Url) and not job.path.parent.is_dir():
+        raise CoverslipError(f"{job.path}: a worker cannot see its folder. Mount it on every node.")
     outcomes = list(_stream(folder, station, [job], Progress(1)))
     return outcomes[0] if outcomes else _Outcome(job)
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from coverslip.cohort.sources import Sample, Source
 from coverslip.errors import CoverslipError
-from coverslip.runtime.network import cache_folder
 from coverslip.store.atomic import write_file
+from coverslip.store.cache import cache_folder
 from coverslip.store.keys import key_of
 
 _VERSION = version("coverslip")

@@ -147,7 +147,7 @@ def survey(
         except Exception as error:
             return FileError.about(sample.path, error)
 
-    looks = ordered_map(look, samples, settings.workers or available_cores())
+    looks = ordered_map(look, samples, source.at_once(settings.workers or available_cores()))
     for sample, content in zip(samples, looks, strict=True):
         if isinstance(content, FileError):
             ledger.fail(sample.id, content)

@@ -14,6 +14,12 @@ from coverslip.settings.outcomes import OutcomeSettings
 
 # The scores of `cells score` and `run` have no natural unit.
 _OUR_SCORES = re.compile(r".*(_(whole|front|centre|windows|slides)_[\d.]+um|_percentile)")
+# The codes of these have no order, so a ratio for each unit would mean nothing.
+_UNORDERED = re.compile(
+    r"(site|centre|center|hospital|scanner|batch|cohort|race|ethnicity|histology|subtype)"
+    r"[ _.-]?(id|code|no|number)?",
+    re.IGNORECASE,
+)
 _MOST_LEVELS = 30
 _UNKNOWN_CODES = (-9999, -999, -99, -9, 9, 99, 999, 9999)
 _ANSWERS = {"y": "yes", "yes": "yes", "true": "yes", "n": "no", "no": "no", "false": "no"}
@@ -129,13 +135,14 @@ def read_covariates(
     for name in names:
         if sum(name in chosen for chosen in (baselines, cuts, units)) > 1:
             raise CoverslipError(f"Give {name!r} one of --baseline, --cut and --per.")
-        values = read_column(cohort, name, patients, False if name in baselines else None)
+        by_level = name in baselines or bool(_UNORDERED.fullmatch(name))
+        values = read_column(cohort, name, patients, False if by_level else None)
         # Two numbers, such as 0 and 1, keep their direction whichever is the commoner.
         coded = (
             values.dtype.kind != "f"
             and pd.to_numeric(values.dropna(), errors="coerce").notna().all()
         )
-        if name in cuts or name in units or (coded and name not in baselines):
+        if name in cuts or name in units or (coded and not by_level):
             values = read_column(cohort, name, patients, True)
         if values.dtype.kind == "f":
             if name not in units:

@@ -1,10 +1,12 @@
 """Ray actors that keep their models loaded. Ray places them; a lost one's task goes to another."""
 
+import copy
 import logging
 import math
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
@@ -33,7 +35,7 @@ log = logging.getLogger("coverslip")
 
 _ATTEMPTS = 3
 _MOST_CORES = 8  # of a worker with no GPU: beyond that, threads wait for Python's lock
-_POLL_S = 0.2
+_POLL_S, _PATIENCE_S = 0.2, 60
 
 
 class Lost(CoverslipError):
@@ -103,7 +105,7 @@ class Cluster:
         self._greeting, self._changed = (version("coverslip"), folder), threading.Condition()
         self._hired: list[_Worker] = []
         self._ready: list[_Worker] = []
-        self._fault = ""
+        self._fault, self._complain_at = "", time.monotonic() + _PATIENCE_S
         for size in sizes:
             self._hire(size, _ATTEMPTS)
 
@@ -139,6 +141,11 @@ class Cluster:
                     worker.tasks += 1
                     return worker
                 self._changed.wait(_POLL_S)
+                if not self._ready and time.monotonic() > self._complain_at:
+                    self._complain_at = time.monotonic() + 10 * _PATIENCE_S
+                    log.warning(
+                        "No worker has room yet. If others use the cluster, lower --workers."
+                    )
         raise CoverslipError(self._fault)
 
     def give_back(self, worker: _Worker, *, lost: bool) -> None:
@@ -170,7 +177,7 @@ def _result(reference: Any, check: Callable[[], None]) -> Any:
     while not ray.wait([reference], timeout=_POLL_S)[0]:
         check()
     try:
-        return ray.get(reference)
+        return copy.deepcopy(ray.get(reference))  # out of Ray's memory, which may go before we do
     except RayTaskError as error:
         raise error.cause from error
 

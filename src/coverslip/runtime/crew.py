@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Protocol, Self, TypeVar
 import torch
 
 from coverslip.errors import CoverslipError
-from coverslip.runtime.device import choose_devices, torch_threads
+from coverslip.runtime.device import choose_devices, has_room, torch_threads
 from coverslip.runtime.seat import Seat
 from coverslip.runtime.tuning import batch_size
 from coverslip.threads import ordered_map
@@ -34,8 +34,15 @@ class Crew:
     """A cluster is joined only once there is work for it, and left when the block ends."""
 
     def __init__(self, asked: Asked) -> None:
-        self.seat, self._asked = Seat(choose_devices(asked.device), asked.workers), asked
-        self.is_remote, self._exit = bool(asked.cluster), ExitStack()
+        self.is_remote, self._asked, self._exit = bool(asked.cluster), asked, ExitStack()
+        if self.is_remote and asked.device.casefold() not in ("auto", "cpu"):
+            raise CoverslipError(
+                "With --cluster, Ray deals out the GPUs. Give --device auto or cpu."
+            )
+        devices = choose_devices(asked.device)
+        if len(devices) > 1 and asked.device.casefold() == "auto" and not self.is_remote:
+            devices = tuple(filter(has_room, devices)) or devices[:1]
+        self.seat = Seat(devices, asked.workers)
         if self.is_remote and not find_spec("ray"):
             raise CoverslipError("--cluster needs Ray. Run `pip install ray`.")
 

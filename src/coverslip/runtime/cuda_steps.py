@@ -13,8 +13,9 @@ from torch import Tensor
 
 from coverslip.errors import CoverslipError
 from coverslip.runtime.forward import Step, TorchForward
-from coverslip.runtime.network import agree, cache_folder
+from coverslip.runtime.network import agree
 from coverslip.store.atomic import write_file
+from coverslip.store.cache import cache_folder
 from coverslip.store.keys import key_of
 
 log = logging.getLogger("coverslip")

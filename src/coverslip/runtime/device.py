@@ -28,6 +28,15 @@ def choose_device(name: str = "auto") -> torch.device:
     return choose_devices(name)[0]
 
 
+def has_room(device: torch.device) -> bool:
+    """A GPU that is mostly full is someone else's."""
+    try:
+        free, total = torch.cuda.mem_get_info(device) if device.type == "cuda" else (1, 1)
+    except RuntimeError:
+        return False
+    return free > total / 4
+
+
 def cpu_has_bfloat16() -> bool:
     """Whether it computes in bfloat16 natively. Emulated, that is slower than float32."""
     capabilities = torch.cpu.get_capabilities()

@@ -1,9 +1,7 @@
 """What the runtime is told of a network, and the test that every faster form of it must pass."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Protocol
 
 import cv2
@@ -30,10 +28,6 @@ class Forward(Protocol):
 
     def __call__(self, tiles: Tensor) -> np.ndarray:
         """Map bytes to float32 vectors. Safe to call from several threads."""
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "coverslip"
 
 
 def probe_tiles() -> np.ndarray:

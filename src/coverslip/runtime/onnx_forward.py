@@ -13,8 +13,9 @@ from torch import Tensor, nn
 
 from coverslip.errors import CoverslipError
 from coverslip.runtime.device import to_device
-from coverslip.runtime.network import Network, agree, cache_folder, probe_tiles
+from coverslip.runtime.network import Network, agree, probe_tiles
 from coverslip.store.atomic import write_file
+from coverslip.store.cache import cache_folder
 
 log = logging.getLogger("coverslip")
 

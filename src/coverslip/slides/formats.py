@@ -35,6 +35,7 @@ SLIDE_SUFFIXES = frozenset(
     {".svs", ".tif", ".tiff", ".btf", ".tf8", ".qptiff", ".ndpi", ".vms", ".vmu", ".scn"}
     | {".mrxs", ".svslide", ".bif", ".dcm", ".avs", *_UNSUPPORTED}
 )
+IN_SEVERAL_FILES = (".mrxs", ".vms", ".vmu", ".dcm")
 # Other vendors' TIFFs have overlaps, offsets or odd levels that OpenSlide knows about.
 _PLAIN_TIFF = ("aperio", "generic-tiff", None)
 _UNREADABLE = (

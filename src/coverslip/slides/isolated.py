@@ -24,6 +24,7 @@ from coverslip.store.atomic import sweep, temporary_name
 from coverslip.urls import Url
 
 _TIMEOUT_S = 300
+_MOST_IDLE = 16
 
 
 def _timeout_s() -> int:
@@ -33,7 +34,10 @@ def _timeout_s() -> int:
 class _Reader:
     def __init__(self) -> None:
         self._door, theirs = socket.socketpair()
-        environment = {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
+        environment = {
+            "PYTHONPATH": os.pathsep.join(map(str, sys.path)),
+            "OPENBLAS_NUM_THREADS": "1",
+        }
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", reader_process.__name__],
@@ -44,17 +48,21 @@ class _Reader:
             )
         self._lines: list[socket.socket] = []
         self._free_lines: list[socket.socket] = []
-        self.stopped = False
+        self._knocking, self.stopped = threading.Lock(), False
 
     def _line(self) -> socket.socket:
         with suppress(IndexError):
             return self._free_lines.pop()
         line, theirs = socket.socketpair()
         self._lines.append(line)
-        line.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", _timeout_s(), 0))
-        with theirs:
+        with theirs, self._knocking:
+            for own in (line, self._door):
+                own.setsockopt(
+                    socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", _timeout_s(), 0)
+                )
             theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2**20)
             socket.send_fds(self._door, [b"."], [theirs.fileno()])
+            self._door.recv(1)  # macOS drops a socket that is closed on its way
         return line
 
     def ask(self, *request: Any) -> tuple[Any, float]:
@@ -67,15 +75,19 @@ class _Reader:
 
     def retire(self) -> None:
         """One that is still in a call could answer it from the next slide, so it is not reused."""
-        if len(self._free_lines) < len(self._lines):
+        if len(self._free_lines) < len(self._lines) or len(_IDLE) >= _MOST_IDLE:
             self.stop()
         else:
             self.ask("close")
+            for line in self._lines[2:]:
+                line.close()
+            self._lines, self._free_lines = self._lines[:2], self._lines[:2]
             _IDLE.append(self)
 
     def stop(self) -> None:
         self.stopped = True
         self._process.kill()
+        threading.Thread(target=self._process.wait, daemon=True).start()  # a dead mount may hold it
 
 
 _IDLE: list[_Reader] = []

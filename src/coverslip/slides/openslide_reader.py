@@ -1,11 +1,12 @@
 """Every format that OpenSlide reads and that has no faster path."""
 
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import openslide
-from PIL import ImageColor
+from PIL import ImageCms, ImageColor
 
 from coverslip.slides.dicom import series_of
 from coverslip.slides.slide import Box, DamagedChunk, Level, Slide, flatten_alpha
@@ -27,8 +28,9 @@ class OpenSlideReader(Slide):
             mpp = properties["openslide.mpp-x"]
             self.claimed_mpp = float(mpp), float(properties.get("openslide.mpp-y", mpp))
         self.magnification = float(properties.get("openslide.objective-power", 0)) or None
-        if profile := self._handle.color_profile:
-            self.icc_profile = profile.tobytes()
+        with suppress(OSError, ImageCms.PyCMSError):  # a malformed profile counts as none
+            if profile := self._handle.color_profile:
+                self.icc_profile = profile.tobytes()
         if colour := properties.get("openslide.background-color"):
             self.background = ImageColor.getrgb(f"#{colour}")[:3]
 

@@ -86,6 +86,7 @@ def main() -> None:
     door, server = socket.socket(fileno=0), _Server()
     while descriptors := socket.recv_fds(door, 1, 1)[1]:
         line = socket.socket(fileno=descriptors[0])
+        door.send(b".")
         threading.Thread(target=server.serve, args=(line,), daemon=True).start()
     os._exit(0)
 

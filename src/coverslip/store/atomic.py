@@ -13,7 +13,8 @@ import psutil
 from coverslip.errors import CoverslipError
 from coverslip.store.keys import key_of
 
-_HOST = key_of(socket.gethostname())[:8]
+_PROCESSES = Path("/proc/self/ns/pid")  # containers may share a host's name but not its processes
+_HOST = key_of(socket.gethostname(), _PROCESSES.exists() and _PROCESSES.stat().st_ino)[:8]
 _ABANDONED_AFTER_S = 24 * 3600
 
 

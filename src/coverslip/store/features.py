@@ -41,10 +41,20 @@ def _require_readable(file: h5py.File, path: Path) -> None:
         require_readable(int(file.attrs["format_version"]), path)
 
 
+def open_hdf5(path: Path) -> h5py.File:
+    """With no lock, which network storage may refuse, unless the user has it open with one."""
+    try:
+        return h5py.File(path, "r", locking=False)
+    except OSError as error:
+        if "locking" not in str(error):
+            raise
+        return h5py.File(path, "r")
+
+
 @contextmanager
 def open_features(path: Path) -> Iterator[h5py.File]:
     try:
-        with h5py.File(path, "r", locking=False) as file:
+        with open_hdf5(path) as file:
             _require_readable(file, path)
             yield file
     except (OSError, KeyError) as error:
@@ -84,7 +94,7 @@ def read_places(path: Path) -> Features:
 def stored_attributes(path: Path, *names: str) -> dict[str, Any]:
     """A file's attributes. A missing or damaged file has none."""
     try:
-        with h5py.File(path, "r", locking=False) as file:
+        with open_hdf5(path) as file:
             _require_readable(file, path)
             return attributes(file, names)
     except OSError:

@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 
 from coverslip.errors import FileError
-from coverslip.store.features import Features, attributes, open_features
+from coverslip.store.features import Features, attributes, open_features, open_hdf5
 
 FEATURE_SUFFIXES = frozenset({".h5", ".hdf5", ".pt"})
 _DATASETS = ("features", "feats")
@@ -25,7 +25,7 @@ def why_not_features(path: Path, present: Collection[Path]) -> str | None:
             else None
         )
     try:
-        with h5py.File(path, "r", locking=False) as file:
+        with open_hdf5(path) as file:
             held = list(file)
     except OSError:
         return None  # reading it names the damage

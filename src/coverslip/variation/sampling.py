@@ -74,7 +74,9 @@ def read_bundles(
 
     found, bundles = {}, []
     for sample, pixels in zip(
-        usable.contents, ordered_map(read, usable.contents, workers), strict=True
+        usable.contents,
+        ordered_map(read, usable.contents, usable.source.at_once(workers)),
+        strict=True,
     ):
         if isinstance(pixels, FileError):
             ledger.fail(sample, pixels)

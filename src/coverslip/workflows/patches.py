@@ -90,7 +90,9 @@ def patches(source: Paths = None, table: Tables = None, **options: Any) -> Patch
         def cut(job: SlideJob) -> list[tuple[Any, ...]] | Failure:
             return attempt(job, lambda _: _cut(job, settings, out))
 
-        for found in ordered_map(cut, jobs, settings.workers or available_cores()):
+        for found in ordered_map(
+            cut, jobs, inputs.source.at_once(settings.workers or available_cores())
+        ):
             if isinstance(found, Failure):
                 ledger.fail(found.job.sample, found.error)
             else:
