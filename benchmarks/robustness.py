@@ -71,6 +71,11 @@ def hardening():
     scanners(both)
 
 
+def adapters():
+    options = {"encoder": "dinov2-small", "minutes": 4, "test_tiles": 16}
+    show("dinov2-small", coverslip.harden(**PATCHES, **options, out=OUT / "adapters").hardening)
+
+
 def speed():
     header("a full sweep, with its report", "encoder", "tiles/s", "bare", "of bare, %")
     started = time.perf_counter()
@@ -81,5 +86,5 @@ def speed():
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("encoders", "scanners", "hardening", "speed"):
+    for name in sys.argv[1:] or ("encoders", "scanners", "hardening", "adapters", "speed"):
         globals()[name]()

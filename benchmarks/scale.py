@@ -81,6 +81,7 @@ def many(counts=(1000, 10_000)):
     )
     for folder in map(small_slides, counts):
         shutil.rmtree(folder / "out", ignore_errors=True)
+        os.environ["XDG_CACHE_HOME"] = str(folder / "out/.cache")
         for name in ("first", "rerun"):
             found = measure("many", folder=folder)
             times = found["process_s"], *(found["seconds_by_stage"][own] for own in stages)

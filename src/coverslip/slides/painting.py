@@ -10,6 +10,7 @@ import shapely
 from coverslip.slides.preview import Preview
 
 OUTLINE_RGB = (0, 170, 60)
+_SPECK_PX = 9  # tiles up to this size are quicker to paint all at once, pixel by pixel
 # Bright, and far from the pink and purple of H&E.
 _CELL_RGB = [(255, 215, 0), (0, 200, 60), (230, 20, 20), (0, 110, 255), (0, 225, 225)]
 _CELL_RGB += [(255, 130, 0), (20, 20, 20), (150, 255, 0), (130, 80, 20), (128, 128, 128)]
@@ -23,16 +24,28 @@ def paint(
     size: Sequence[int],
 ) -> np.ndarray:
     """RGBA of `size` (width, height), which shows `box0_px`: x, y, width and height."""
-    scale = np.divide(size, box0_px[2:])
+    scale, near = np.divide(size, box0_px[2:]), np.arange(len(coords))
+    for axis in (1, 0):
+        own, reach = coords[near, axis], span0_px + 1 + 1 / scale[axis]
+        near = near[(own > box0_px[axis] - reach) & (own < box0_px[axis] + box0_px[2 + axis])]
+    coords, colours = coords[near], colours[near]
     starts = np.rint((coords - box0_px[:2]) * scale).astype(int)
     ends = np.rint((coords + np.ceil(span0_px) - box0_px[:2]) * scale).astype(int)  # no seams
     ends = np.maximum(ends, starts + 1)  # however far out, a tile stays visible
     seen = (ends > 0).all(axis=1) & (starts < size).all(axis=1)
     painted = np.zeros((size[1], size[0]), np.uint32)
     packed = np.ascontiguousarray(colours[seen], np.uint8).view(np.uint32)[:, 0]
-    boxes = np.c_[starts[seen].clip(0), ends[seen]].tolist()
-    for (left, top, right, bottom), colour in zip(boxes, packed, strict=True):
-        painted[top:bottom, left:right] = colour
+    (lefts, tops), (rights, bottoms) = starts[seen].clip(0).T, np.minimum(ends[seen], size).T
+    side = max((rights - lefts).max(initial=0), (bottoms - tops).max(initial=0))
+    if side <= _SPECK_PX:
+        for down, across in np.ndindex(side, side):
+            painted[
+                np.minimum(tops + down, bottoms - 1), np.minimum(lefts + across, rights - 1)
+            ] = packed
+    else:
+        boxes = np.c_[lefts, tops, rights, bottoms].tolist()
+        for (left, top, right, bottom), colour in zip(boxes, packed, strict=True):
+            painted[top:bottom, left:right] = colour
     return painted[..., None].view(np.uint8)
 
 

@@ -19,6 +19,7 @@ from coverslip.slides.formats import open_reader
 from coverslip.slides.slide import Slide
 
 _FRAME = struct.Struct("qq")
+_MOST_PARTS = 512  # of one system call
 _FACTS = (
     "format",
     "levels",
@@ -34,10 +35,14 @@ def send(line: socket.socket, message: Any) -> None:
     """Pixels go beside the message, uncopied."""
     buffers: list[pickle.PickleBuffer] = []
     body = pickle.dumps(message, 5, buffer_callback=buffers.append)
-    sizes = array("q", (buffer.raw().nbytes for buffer in buffers)).tobytes()
-    line.sendall(_FRAME.pack(len(sizes), len(body)) + sizes + body)
-    for buffer in buffers:
-        line.sendall(buffer.raw())
+    parts = [buffer.raw() for buffer in buffers]
+    sizes = array("q", map(len, parts)).tobytes()
+    parts.insert(0, memoryview(_FRAME.pack(len(sizes), len(body)) + sizes + body))
+    sent = line.sendmsg(parts[:_MOST_PARTS])
+    for part in parts:
+        if sent < len(part):
+            line.sendall(part[sent:])
+        sent = max(sent - len(part), 0)
 
 
 def _take(line: socket.socket, size: int) -> memoryview:

@@ -41,7 +41,7 @@ def _remembered(read: Callable[..., Any], most: int) -> Callable[..., Any]:
 
 
 def _png(rgba: np.ndarray) -> bytes:
-    return bytes(imagecodecs.png_encode(rgba, level=1))
+    return bytes(imagecodecs.png_encode(rgba, level=1, filter=imagecodecs.PNG.FILTER.NONE))
 
 
 def _box(step: int, column: int, row: int) -> tuple[int, int, int, int]:
