@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import time
 from collections import Counter
@@ -208,10 +209,22 @@ def test_four_shards_give_one_whole_result(cohort, local, tmp_path, first):
 
 def test_shards_take_a_study_file_and_find_nuclei(phantom, local, tmp_path):
     tiny_encoder()
-    done = cli("embed", local.out / "study.toml", "--shard", "1/2", "--out", tmp_path / "e")
+    copy = shutil.copytree(phantom / "slides", tmp_path / "copy")
+    (copy / "synthetic-01-a.svs").unlink()
+    done = cli(
+        "embed",
+        local.out / "study.toml",
+        "--source",
+        copy,
+        "--shard",
+        "1/2",
+        "--out",
+        tmp_path / "e",
+    )
     assert (
         done.exit_code == 0 and features_of(tmp_path / "e").items() < features_of(local.out).items()
     )
+    assert min(features_of(tmp_path / "e")) == "synthetic-02-a.h5"
     assert "I/N" in cli("embed", phantom, "--shard", "5/4", "--out", tmp_path).stderr
     for number in range(2):
         nuclei_slide(tmp_path / f"in/{number}.tif", number)

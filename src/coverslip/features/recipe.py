@@ -112,12 +112,14 @@ def differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
 
 def _refuse_idle(source: Source, settings: EmbedSettings) -> None:
     idle = {"slides": (), "patches": _FOR_SLIDES, "features": _FOR_SLIDES + _FOR_IMAGES}
-    for name in idle[source.kind]:
-        if name == "encoder" and source.encoders:
-            continue
-        if getattr(settings, name) != EmbedSettings.model_fields[name].default:
-            flag = f"--{name.replace('_', '-')}"
-            raise CoverslipError(f"{source.path}: holds {source.kind}. Leave out {flag}.")
+    flags = [
+        f"--{name.replace('_', '-')}"
+        for name in idle[source.kind]
+        if getattr(settings, name) != EmbedSettings.model_fields[name].default
+        and not (name == "encoder" and source.encoders)
+    ]
+    if flags:
+        raise CoverslipError(f"{source.path}: holds {source.kind}. Leave out {', '.join(flags)}.")
     if settings.stain_target and settings.stain == "none":
         raise CoverslipError("--stain-target needs --stain: reinhard, macenko or vahadane.")
 

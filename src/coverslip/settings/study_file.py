@@ -27,12 +27,16 @@ PATH_SETTINGS = (
 )
 
 
-def is_study_file(source: object) -> bool:
-    return isinstance(source, str | Path) and Path(source).suffix.lower() == ".toml"
+def study_in(source: Any) -> tuple[Path, dict[str, Any]] | None:
+    """A SOURCE that starts with a `study.toml`, and its settings. Further paths replace its own."""
+    first, *others = listed(source) or [None]
+    if not isinstance(first, str | Path) or Path(first).suffix.lower() != ".toml":
+        return None
+    return Path(first), _read(Path(first)) | ({"source": others} if others else {})
 
 
-def read_study_file(path: Path) -> dict[str, Any]:
-    """Read a `study.toml`. Its relative paths start at its own folder."""
+def _read(path: Path) -> dict[str, Any]:
+    """Its relative paths start at its own folder."""
     path = path.expanduser()
     try:
         values = tomllib.loads(path.read_text(encoding="utf-8-sig"))

@@ -15,7 +15,7 @@ from coverslip.ledger import Ledger
 from coverslip.settings.analyses import SignatureSettings
 from coverslip.settings.outcomes import OutcomeSettings
 from coverslip.settings.sources import CohortSettings
-from coverslip.settings.study_file import is_study_file, read_study_file
+from coverslip.settings.study_file import study_in
 
 Paths = str | Path | Sequence[str | Path] | None
 Tables: TypeAlias = Paths | pd.DataFrame | Sequence[str | Path | pd.DataFrame]
@@ -45,10 +45,10 @@ def parse_request(
     frames = {i: item for i, item in enumerate(tables) if isinstance(item, pd.DataFrame)}
     names = [frame_name(i) if i in frames else item for i, item in enumerate(tables)]
     given = {k: v for k, v in {"table": names or None, **options}.items() if v is not None}
-    if is_study_file(source):
-        stored = read_study_file(Path(str(source)))
+    if study := study_in(source):
+        path, stored = study
         if "detect" in stored:
-            raise CoverslipError(f"{source}: is a study of cells, which only `run` takes.")
+            raise CoverslipError(f"{path}: is a study of cells, which only `run` takes.")
         ignored = [*ignored, *["positive"] * ("target" in given)]  # it was the old target's
         values = {name: value for name, value in stored.items() if name not in ignored} | given
     else:

@@ -30,7 +30,7 @@ from coverslip.report.pages import versions
 from coverslip.report.run_page import write_run_page
 from coverslip.runtime.crew import Crew
 from coverslip.settings.study import Study
-from coverslip.settings.study_file import is_study_file, read_study_file
+from coverslip.settings.study_file import study_in
 from coverslip.store.folder import OutputFolder, read_manifest
 from coverslip.store.journal import journalled
 from coverslip.workflows.comparing import asked_models, compare
@@ -66,7 +66,7 @@ def run(source: Paths = None, table: Tables = None, **options: Any) -> Any:
 
     It returns a `RunResult`, or for the presets of cells and robustness, that of their last step.
     """
-    stored = read_study_file(path := Path(str(source))) if is_study_file(source) else {}
+    path, stored = study_in(source) or (Path(), {})
     if "perturbation" in stored:
         from coverslip.workflows.robustness import robustness
 
