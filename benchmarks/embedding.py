@@ -70,7 +70,7 @@ def encoders():
 
 
 def memory():
-    header("Peak memory of the whole process", "encoder", "slide", "tiles", "MB", "tiles/s")
+    header("Peak memory, with the reader process", "encoder", "slide", "tiles", "MB", "tiles/s")
     jobs = [(None, 20, FULL), (None, 20, 10 * FULL), (None, 40, FULL)]
     jobs += [("resnet18", 20, FULL // 10), ("resnet18", 20, FULL)]
     for encoder, magnification, tiles in jobs:
