@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import socket
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -235,3 +236,13 @@ def test_shards_take_a_study_file_and_find_nuclei(phantom, local, tmp_path):
     assert (
         list(map(len, counts)) == [0, 1, 2] and len(pd.read_csv(tmp_path / "cells/counts.csv")) == 2
     )
+
+
+def test_an_address_where_nothing_listens_is_refused(phantom, tmp_path):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{deaf.getsockname()[1]}"
+        with pytest.raises(coverslip.CoverslipError, match="cannot be joined"):
+            coverslip.embed(
+                phantom / "slides", encoder=tiny_encoder(), cluster=address, out=tmp_path
+            )

@@ -95,4 +95,5 @@ class Atlas:
 
 def portable(path: Path, out: OutputFolder) -> str:
     """Relative if it lies inside the folder, which can then be moved."""
-    return str(path.relative_to(out.path) if path.is_relative_to(out.path) else path)
+    own = path.relative_to(out.path) if path.is_relative_to(out.path) else path
+    return str(own).removeprefix("file://")

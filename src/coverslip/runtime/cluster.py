@@ -4,7 +4,9 @@ import copy
 import logging
 import math
 import os
+import re
 import signal
+import socket
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -239,8 +241,10 @@ def on_loopback() -> Iterator[None]:
 
     Ray's API server is left out: it asks cloud metadata addresses even with usage reports off.
     """
+    # By default its workers yield to every other program on the machine.
+    variables = {ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0", "RAY_worker_niceness": "0"}
     with (
-        patch.dict(os.environ, {ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0"}),
+        patch.dict(os.environ, variables),
         patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
         patch.object(Node, "start_api_server"),
     ):
@@ -254,9 +258,11 @@ def _connect(address: str) -> None:
         options |= {"_node_ip_address": "127.0.0.1", "object_store_memory": 2**30}
     on_stop = signal.getsignal(signal.SIGTERM)
     try:
+        if place := re.fullmatch(r"([\w.-]+):(\d+)", address):  # Ray would go on trying for minutes
+            socket.create_connection((place[1], int(place[2])), _PATIENCE_S).close()
         with on_loopback() if address == "local" else nullcontext():
             ray.init(address, **options)
-    except (ConnectionError, RuntimeError, ValueError, RayError) as error:
+    except (OSError, OverflowError, RuntimeError, ValueError, RayError) as error:
         raise CoverslipError(
             f"--cluster {address}: cannot be joined ({error}). Give the HOST:PORT of its head."
         ) from None
