@@ -43,15 +43,10 @@ def _earlier(path: Path, baselines: dict[str, str]) -> pd.DataFrame:
     if not path.exists():
         return pd.DataFrame(columns=_KEYS)
     try:
-        stored = pd.read_csv(
-            path,
-            dtype=dict.fromkeys(_KEYS, str),
-            keep_default_na=False,
-            float_precision="round_trip",
-        )
+        stored = pd.read_csv(path, dtype=str, keep_default_na=False)  # as its parser rounds numbers
         stored[_KEYS] = stored[_KEYS].map(unguarded)
         stored = stored.filter([*_KEYS, "fields", *MEASURES]).astype(
-            {n: float for n in MEASURES if n in stored}
+            {n: float for n in MEASURES if n in stored} | {"fields": int}
         )
     except (ValueError, KeyError) as error:
         raise CoverslipError(
