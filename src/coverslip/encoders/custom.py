@@ -30,7 +30,10 @@ def _try_out(name: str, network: nn.Module, input_px: int) -> tuple[Tensor, floa
     try:
         with FlopCounterMode(display=False) as counter:
             vectors = network(images)
-        again = network(images[:1])
+        state = torch.get_rng_state()
+        tries = [network(images[:1])]
+        if not state.equal(torch.get_rng_state()):  # two random masks can agree by chance
+            tries += [network(images[:1]) for _ in range(16)]
     except Exception as error:  # the user's code
         raise CoverslipError(
             f"{name}: fails on RGB images of {input_px} px ({type(error).__name__}: "
@@ -42,7 +45,7 @@ def _try_out(name: str, network: nn.Module, input_px: int) -> tuple[Tensor, floa
             f"{name}: gives {found} for 2 images, not one vector each. Wrap it in a module that "
             "pools, for `coverslip.register_encoder`."
         )
-    if not (again[0] - vectors[0]).norm() <= 1e-3 * vectors[0].norm():
+    if not all((again[0] - vectors[0]).norm() <= 1e-3 * vectors[0].norm() for again in tries):
         raise CoverslipError(
             f"{name}: gives one image different vectors on two tries, or NaN. Turn off its masking "
             "or batch statistics, and pass it to `coverslip.register_encoder`."
