@@ -63,6 +63,10 @@ class Ledger:
         log.warning("Left out: %s", error)
         self.exclude(sample, error.stage, str(error))
 
+    @property
+    def failures(self) -> set[Exclusion]:
+        return {own for own in self.exclusions if own.stage in FAILURE_STAGES}
+
     def take_exclusions(self, other: "Ledger", stage: str | None = None) -> None:
         self.exclusions |= {e._replace(stage=stage or e.stage) for e in other.exclusions}
 
@@ -71,7 +75,7 @@ class Ledger:
 
     def nothing_left(self) -> CoverslipError:
         reasons = sorted({e.reason for e in self.exclusions})
-        failures = sorted(e.reason for e in self.exclusions if e.stage in FAILURE_STAGES)
+        failures = sorted(e.reason for e in self.failures)
         return NothingLeft(f"No file could be used. {some(failures or reasons, 3)}")
 
 

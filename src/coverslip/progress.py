@@ -41,7 +41,7 @@ class Progress:
         if time.perf_counter() - self._logged < 0.5 or not self.tiles_done:
             return
         self._logged = time.perf_counter()
-        total = self.tiles_seen * self.files / max(self.files_seen, 1)
+        total = self.tiles_seen * self.files / self.files_seen
         left = timedelta(seconds=round((total - self.tiles_done) / self.rate))
         about = "" if self.files_seen == self.files else "about "
         log.info(

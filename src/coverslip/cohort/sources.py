@@ -53,11 +53,9 @@ class Source:
 
     def at_once(self, workers: int) -> int:
         """How many samples to read side by side. Each remote one takes room while it is open."""
-        remote = any(isinstance(sample.path, Url) for sample in self.samples.values())
-        return min(
-            workers,
-            _REMOTE_AT_ONCE if remote else _SLIDES_AT_ONCE if self.kind == "slides" else workers,
-        )
+        if any(isinstance(sample.path, Url) for sample in self.samples.values()):
+            return min(workers, _REMOTE_AT_ONCE)
+        return min(workers, _SLIDES_AT_ONCE) if self.kind == "slides" else workers
 
 
 def walk(root: Path, skipped: Collection[Path] = ()) -> Iterator[Path]:

@@ -16,7 +16,7 @@ from coverslip.features.feature_set import FeatureSet
 from coverslip.features.passes import work_through
 from coverslip.features.recipe import Recipe, folder_name
 from coverslip.features.survey import Survey
-from coverslip.ledger import FAILURE_STAGES, Ledger
+from coverslip.ledger import Ledger
 from coverslip.runtime.crew import Crew
 from coverslip.runtime.seat import Seat
 from coverslip.slides.grid import SCALE_TOLERANCE, Tiling
@@ -41,6 +41,10 @@ _NOTED = ("slide_mpp", "mpp", "stain_normalised", *(f"{why}_tiles" for why in DR
 Vectors = dict[str, np.ndarray]
 
 
+def _file_in(folder: Path, sample: str) -> Path:
+    return folder / f"{sample}.h5"
+
+
 class _Shelf:
     """One recipe's folder in the store."""
 
@@ -54,7 +58,7 @@ class _Shelf:
             self._adopt_renamed(missing)
 
     def path(self, sample: str) -> Path:
-        return self.folder / f"{sample}.h5"
+        return _file_in(self.folder, sample)
 
     def has(self, sample: str) -> bool:
         """Looks again each time, as another job may have written the file."""
@@ -66,7 +70,7 @@ class _Shelf:
 
     def collect(self, samples: list[str], ledger: Ledger) -> None:
         """Those that were worked on. None may go missing without a reason."""
-        failed = {own.sample for own in ledger.exclusions if own.stage in FAILURE_STAGES}
+        failed = {own.sample for own in ledger.failures}
         lacking = [sample for sample in samples if sample not in failed and not self.has(sample)]
         if lacking:
             raise CoverslipError(
@@ -109,7 +113,7 @@ class _Embedder(Encoding):
         self._lacking: dict[str, list[Recipe]] = {}
 
     def _path(self, recipe: Recipe, job: SlideJob) -> Path:
-        return self._store / folder_name(recipe.facts) / f"{job.sample}.h5"
+        return _file_in(self._store / folder_name(recipe.facts), job.sample)
 
     def remaining(self, job: SlideJob) -> SlideJob | None:
         lacking = self._lacking[job.sample] = [

@@ -27,10 +27,7 @@ def embed_whole_slides(
     assert recipe.slide_encoder
     folder = settings.store_folder / folder_name(recipe.facts)
     files = {sample: folder / f"{sample}.h5" for sample in tiles.files}
-    keys = {
-        s: key_of(recipe.key, stored_attributes(path, "key")["key"])
-        for s, path in tiles.files.items()
-    }
+    keys = {sample: key_of(recipe.key, tiles.keys[sample]) for sample in tiles.files}
     waiting = [
         s for s, path in files.items() if stored_attributes(path, "key").get("key") != keys[s]
     ]

@@ -57,13 +57,10 @@ def sizes_for(nodes: list[dict[str, float]], device: str, cores: int | None) -> 
     sizes = []
     for node in nodes:
         total, gpus = int(node.get("CPU", 0)), int(node.get("GPU", 0))
-        workers = (
-            gpus
-            if on_gpus
-            else total // min(cores, total or 1)
-            if cores
-            else math.ceil(total / _MOST_CORES)
-        )
+        if on_gpus:
+            workers = gpus
+        else:
+            workers = max(total // cores, 1) if cores else math.ceil(total / _MOST_CORES)
         if workers := min(workers, total):
             sizes += [Size(min(cores or total, total // workers), on_gpus, 1 / workers)] * workers
     return sizes

@@ -36,6 +36,7 @@ Decoder = Callable[[bytes, int, int], np.ndarray]
 
 _JPEG, _APERIO_J2K_YCBCR = 7, 33003
 _RGB, _YCBCR = 2, 6
+_XMP = 700  # the tag in which Ventana describes a scan
 _SIDE_PICTURE_PX = 6_000  # labels and macro photographs are smaller
 _J2K_CHROMA_STEP = 46  # the byte of a codestream that holds the second component's x step
 
@@ -79,7 +80,7 @@ class TiffReader(Slide):
             "MedScan" in base.software,
         )
         return self.format != "tiff" or not (
-            any(vendors) or "<" in base.description or 700 in base.tags
+            any(vendors) or "<" in base.description or _XMP in base.tags
         )
 
     def _pyramid(self) -> list[tifffile.TiffPage]:

@@ -12,7 +12,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from coverslip.errors import CoverslipError
-from coverslip.ledger import FAILURE_STAGES, Ledger
+from coverslip.ledger import Ledger
 from coverslip.store.atomic import write_file
 from coverslip.store.versions import FORMAT_VERSION
 
@@ -60,9 +60,6 @@ class _Journal:
         (stem, command, ledger), seconds = self._opened, defaultdict[str, float](float)
         for (name, start), (_, end) in pairwise([*ledger.stages, ("", time.perf_counter())]):
             seconds[name] += end - start
-        failures = [
-            own._asdict() for own in sorted(ledger.exclusions) if own.stage in FAILURE_STAGES
-        ]
         status = "failed" if isinstance(error, Exception) else "stopped" if error else "done"
         summary = {
             "format_version": FORMAT_VERSION,
@@ -74,7 +71,7 @@ class _Journal:
             "seconds_by_stage": {name: round(own, 2) for name, own in seconds.items()},
             "throughput": ledger.throughput,
             "excluded": len(ledger.exclusions),
-            "failures": failures,
+            "failures": [own._asdict() for own in sorted(ledger.failures)],
         }
         self.note(
             f"{status.title()} after {summary['seconds']} s. {summary['error'] or ''}".strip()

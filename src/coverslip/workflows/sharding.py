@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from coverslip.errors import NothingLeft
-from coverslip.ledger import FAILURE_STAGES, Ledger
+from coverslip.ledger import Ledger
 from coverslip.store.atomic import write_file
 from coverslip.store.folder import OutputFolder
 from coverslip.store.keys import key_of
@@ -37,5 +37,5 @@ def do_share(
         for mark in ended:
             mark.unlink()
         marks.rmdir()
-    ledger.exclusions = {own for own in ledger.exclusions if own.stage not in FAILURE_STAGES}
+    ledger.exclusions -= ledger.failures  # they get one more try
     return None
