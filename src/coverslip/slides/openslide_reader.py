@@ -1,7 +1,6 @@
 """Every format that OpenSlide reads and that has no faster path."""
 
 import threading
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -28,9 +27,11 @@ class OpenSlideReader(Slide):
             mpp = properties["openslide.mpp-x"]
             self.claimed_mpp = float(mpp), float(properties.get("openslide.mpp-y", mpp))
         self.magnification = float(properties.get("openslide.objective-power", 0)) or None
-        with suppress(OSError, ImageCms.PyCMSError):  # a malformed profile counts as none
+        try:
             if profile := self._handle.color_profile:
                 self.icc_profile = profile.tobytes()
+        except (OSError, ImageCms.PyCMSError):
+            self.icc_profile = b"malformed"  # which only --icc then refuses
         if colour := properties.get("openslide.background-color"):
             self.background = ImageColor.getrgb(f"#{colour}")[:3]
 
