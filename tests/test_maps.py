@@ -1,6 +1,7 @@
 """Attention and evidence: what they sum to, what they find, and where they land."""
 
 import json
+import shutil
 
 import h5py
 import numpy as np
@@ -17,7 +18,7 @@ from shapely.geometry import shape
 from sklearn.metrics import roc_auc_score
 
 import coverslip
-from coverslip.explain.layers import Layer
+from coverslip.explain.atlas import Atlas
 
 TASKS = {
     "label": (
@@ -81,7 +82,8 @@ def test_the_demo_finds_the_planted_aggregates_and_negative_slides_are_cold(demo
     )
     reported, folder = reported.set_index("sample"), demo / f"heatmaps/tls/resnet18-{model}"
     maps = {path.stem: pd.read_csv(path) for path in folder.glob("*.csv")}
-    layer, heat = Layer.of("evidence", "", maps.values()), {True: [], False: []}
+    layer = next(own for own in Atlas.read(demo).maps if own.model == model).layers[-1]
+    heat = {True: [], False: []}
     for slide, tiles in maps.items():
         own, red = planted[planted["slide"] == slide], layer.colours(tiles["evidence"].to_numpy())
         heat[len(own) > 0].append((red[:, 3] * (tiles["evidence"] > 0)).max() / 255)
@@ -97,6 +99,16 @@ def test_the_demo_finds_the_planted_aggregates_and_negative_slides_are_cold(demo
     print(model, overall.to_dict(), {side: np.median(own) for side, own in heat.items()})
     assert min(overall["auroc"], overall["pooled_auroc"]) >= 0.9 and overall["slides"] >= 15
     assert np.median(heat[False]) < 0.35 < 0.75 < np.median(heat[True])
+
+
+def test_a_negative_slide_stays_cold_when_it_is_predicted_alone(demo, tmp_path):
+    slide, store = demo / "phantom/slides/synthetic-02-a.svs", demo / "features"
+    shutil.copytree(store, tmp_path / "features")
+    coverslip.predict(demo, slide, model="abmil", out=tmp_path / "o", store=tmp_path / "features")
+    (alone,) = Atlas.read(tmp_path / "o").maps
+    assert alone.layers == next(m for m in Atlas.read(demo).maps if m.model == "abmil").layers
+    evidence = alone.read(tmp_path / "o", slide.stem)["evidence"].to_numpy()
+    assert alone.layers[-1].colours(evidence.clip(0))[:, 3].max() < 0.35 * 255
 
 
 class Darkness(torch.nn.Module):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import shapely
-from builders import cli, openslide_tiles, stained, write_regions
+from builders import cli, openslide_tiles, stained, tiny_encoder, write_regions
 from PIL import Image
 from shapely.geometry import shape
 
@@ -117,6 +117,23 @@ def test_outlines_become_patches_a_model_and_a_map(phantom, tmp_path):
     coverslip.run(tmp_path / "plain", labels, out=model.out, **options)
     with pytest.raises(coverslip.CoverslipError, match="give --mpp"):
         coverslip.predict(model.out, slide, out=tmp_path / "maps")
+
+
+def test_a_class_map_normalises_each_tile_as_its_model_did_each_patch(phantom, tmp_path):
+    slide, rows = phantom / "slides/synthetic-01-a.svs", []
+    (tmp_path / "cut").mkdir()
+    for batch in coverslip.read_tiles(slide):
+        for pixels, (x, y) in zip(batch.pixels, batch.coords, strict=True):
+            Image.fromarray(pixels).save(tmp_path / f"cut/{x}_{y}.png")
+            rows.append((f"{x}_{y}", x, y, int(x > 1000)))
+    table = pd.DataFrame(rows, columns=["patient", "x", "y", "right"])
+    options = {"encoder": tiny_encoder(), "stain": "reinhard", "mpp": 0.5, "model": "logistic"}
+    run = coverslip.run(tmp_path / "cut", table, target="right", out=tmp_path / "m", **options)
+    alone = coverslip.predict(run.out, tmp_path / "cut", out=tmp_path / "p").predictions
+    coverslip.predict(run.out, slide, out=tmp_path / "maps")
+    mapped = table.merge(pd.read_csv(tmp_path / f"maps/maps/right/{slide.stem}.csv"))
+    expected = alone.set_index("sample")["prob_1"][mapped["patient"]]
+    assert len(mapped) > 20 and mapped["prob_1"].tolist() == pytest.approx(list(expected), abs=1e-4)
 
 
 def test_the_grading_preset_runs_on_real_patches(data, tmp_path):

@@ -116,11 +116,25 @@ def test_a_hardened_folder_is_an_encoder(patches, tmp_path, no_pages, monkeypatc
     )
     assert 0.01 < np.abs(before.features - after.features).mean() < before.features.mean()
 
+    held = set(split.query("split == 'test'")["patient"])
+    renamed = patches[1].assign(patient="x" + patches[1]["patient"], kind=patches[1]["scanner"])
+    options_of_run = {"target": "kind", "model": "logistic", "encoder": str(result.out)}
+    run = coverslip.run(patches[0], renamed, out=tmp_path / "run", **options_of_run)
+    assert set(run.predictions.query("split == 'test'")["patient"].str[1:]) == held
+    stored = coverslip.check(run.out / "features", patches[1], target="scanner", holdout=0.9)
+    assert not stored.problems  # that share would leave too few to train on
+    sweep = {"encoder": str(result.out), "perturbation": "fading", "severity": 1}
+    swept = coverslip.robustness(*patches, out=tmp_path / "swept", **sweep)
+    assert set(swept.excluded["sample"]) == set(split.query("split == 'train'")["sample"])
+
     with pytest.raises(coverslip.CoverslipError, match="less steady"):
         coverslip.harden(*patches, holdout=0.1, out=tmp_path / "bad", **options | {"rate": 0.02})
     assert not (tmp_path / "bad/hardened.json").exists()
 
     card = json.loads((result.out / "hardened.json").read_text())
+    marks = set(card.pop("seen"))
+    (result.out / "hardened.json").write_text(json.dumps(card))  # as version 0.3 wrote it
+    assert len(marks & find_encoder(str(result.out)).hardened_on) == 24 - len(held)
     (result.out / "hardened.json").write_text(json.dumps(card | {"base": "resnet50"}))
     with pytest.raises(coverslip.CoverslipError, match="made from other weights"):
         coverslip.embed(*few, encoder=str(result.out), out=tmp_path / "o")

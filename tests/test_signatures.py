@@ -8,6 +8,7 @@ from sklearn.metrics import cohen_kappa_score
 from statsmodels.stats.weightstats import ttest_ind
 
 import coverslip
+from coverslip.cohort.table import table_from_frame
 from coverslip.expression import analysis
 from coverslip.expression.gene_sets import read_gene_sets
 from coverslip.expression.matrix import read_matrix
@@ -97,6 +98,16 @@ def test_a_raw_score_owes_nothing_to_other_samples(tmp_path):
     for method, same in (("ssgsea-raw", True), ("gsva", False)):
         one, other = (analyse(tmp_path / f"{n}.csv", method=method).scores for n in ("all", "some"))
         assert np.allclose(one[:8], other) == same
+
+
+def test_samples_that_the_table_does_not_name_change_no_group(tmp_path):
+    names, hot = [f"r{n}" for n in range(20)], np.r_[np.arange(14) % 2, [-3] * 6]
+    expression(names, hot).to_csv(tmp_path / "rna.csv")
+    tumours = table_from_frame(pd.DataFrame({"rna": names[:14], "patient": names[:14]}), "t")
+    settings = SignatureSettings.parse({"matrix": tmp_path / "rna.csv", "out": "."})
+    groups = analysis.analyse(settings, tumours, ledger := Ledger()).samples["group"]
+    assert list(groups[names[:14]] == "high") == list(hot[:14])
+    assert set(ledger.excluded()["sample"]) == set(names[14:])
 
 
 def test_cohorts_labels_and_a_table_that_run_takes(tmp_path):

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from coverslip.workflows.run import run as run
     from coverslip.workflows.signatures import signatures as signatures
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # Loaded on first use, so that `import coverslip` and `--help` stay quick.
 _HOMES = {

@@ -26,6 +26,8 @@ class Cohort:
     patient_column: str | None
     """None where patients come from TCGA barcodes."""
     rows_name: Literal["sample", "patient"]
+    hardened: frozenset[str] = frozenset()
+    """The patients that an encoder has learned from."""
 
     def keep(self, samples: set[str]) -> "Cohort":
         return replace(self, links=self.links[self.links["sample"].isin(samples)])

@@ -17,7 +17,7 @@ from coverslip.errors import CoverslipError, count, some
 from coverslip.ledger import Ledger
 from coverslip.slides.dicom import group_series, is_dicom
 from coverslip.slides.flat_images import PATCH_SUFFIXES, is_patch
-from coverslip.slides.formats import IN_SEVERAL_FILES, SLIDE_SUFFIXES
+from coverslip.slides.formats import SLIDE_SUFFIXES, is_one_file
 from coverslip.store.folder import MANIFEST, read_manifest
 from coverslip.store.foreign import FEATURE_SUFFIXES, why_not_features
 from coverslip.store.shards import SHARD_PATTERN, ShardRow, index_shards
@@ -211,7 +211,7 @@ def _mounted_slides(local: Source) -> Source:
     """Found as in any folder. Those that are one file each are then copied ahead."""
 
     def as_remote(sample: Sample) -> Sample:
-        if sample.path.suffix.lower() in (*IN_SEVERAL_FILES, "") or not sample.path.is_file():
+        if not (is_one_file(sample.path) and sample.path.is_file()):
             return sample
         file = sample.path.stat()
         stamp = f"{file.st_size} {file.st_mtime_ns} {file.st_ctime_ns}"

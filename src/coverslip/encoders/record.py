@@ -85,6 +85,8 @@ class Encoder(Record):
 
     float32_modules: tuple[str, ...] = ()
     """Early layers where 16-bit rounding would move the features of pale tiles."""
+    hardened_on: frozenset[str] = frozenset()
+    """The `mark` of each patient that `harden` learned from, and of each file's content."""
 
     @property
     def seen_share(self) -> float:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import shapely
 
@@ -14,13 +15,15 @@ from coverslip.explain.layers import Layer
 from coverslip.explain.outlines import Outlines, against_outlines, overall
 from coverslip.features.feature_set import FeatureSet
 from coverslip.learn.evidence import TileScores, evidence_columns
-from coverslip.learn.predictor import Card
+from coverslip.learn.model import Tensors
+from coverslip.learn.predictor import Predictor
 from coverslip.slides.painting import draw_map
 from coverslip.slides.preview import Preview, read_preview, to_jpeg
 from coverslip.store.features import Features
 from coverslip.store.folder import OutputFolder
 from coverslip.threads import available_cores, ordered_map
 
+_TOPS = "map.tops"
 # Other tools' coordinates keep their own meaning, which the column names state.
 _COORDINATES = {
     "corner_px": ["x", "y"],
@@ -37,8 +40,20 @@ class Drawn:
     agreement: pd.DataFrame
     """With the outlines: a row for each slide and layer, and for all slides."""
 
+    @property
+    def scale(self) -> Tensors:
+        """Kept with the model, so that a colour means the same on any later slide."""
+        return {_TOPS: np.array([layer.top for layer in self.maps.layers])}
+
     def picture(self, out: OutputFolder, sample: str, layer: Layer) -> Path:
         return out.path / _picture_name(self.maps.folder, sample, layer)
+
+
+def _tops(predictor: Predictor, tiles: TileScores) -> np.ndarray:
+    """For each layer, the value that a tenth of the run's slides reach."""
+    if _TOPS in predictor.tensors:
+        return predictor.tensors[_TOPS]
+    return np.quantile([np.abs(own.to_numpy()).max(axis=0) for own in tiles.values()], 0.9, axis=0)
 
 
 def _picture_name(folder: str, sample: str, layer: Layer) -> str:
@@ -74,16 +89,17 @@ class Mapmaker:
 
     def draw(
         self,
-        card: Card,
+        predictor: Predictor,
         tiles: TileScores,
         predictions: pd.DataFrame,
         files: Mapping[str, tuple[str, ...]],
         features: FeatureSet,
     ) -> Drawn:
         """`files` are those of each predicted sample."""
+        card = predictor.card
         meanings, rows = evidence_columns(card), described(predictions, card)
-        columns = next(iter(tiles.values())).columns
-        layers = [Layer.of(name, meanings.get(name, ""), tiles.values()) for name in columns]
+        tops = zip(next(iter(tiles.values())), _tops(predictor, tiles).tolist(), strict=True)
+        layers = [Layer.of(name, meanings.get(name, ""), top) for name, top in tops]
         title = (
             f"{card.target}{f' in {card.cohort}' * bool(card.by)}: {card.model} on {card.encoder}"
         )

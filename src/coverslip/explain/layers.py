@@ -1,6 +1,5 @@
 """A column of tile scores as colours, on one scale for all slides."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -22,9 +21,7 @@ class Layer:
     classes: dict[str, list[int]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, column: str, meaning: str, tables: Iterable[pd.DataFrame]) -> "Layer":
-        """A tenth of the slides reach the top."""
-        top = float(np.quantile([table[column].abs().max() for table in tables], 0.9))
+    def of(cls, column: str, meaning: str, top: float) -> "Layer":
         if column == "attention":
             return cls(column, "Attention", "attention", max(top, 2.0))
         return cls(column, f"Evidence for {meaning}", "evidence", top or 1.0)

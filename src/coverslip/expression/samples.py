@@ -112,6 +112,9 @@ def describe_samples(
     if table and links is not None:
         named = _single(by_sample(links, links["patient"]), "patient", table)
         samples["patient"] = named.reindex(samples.index).astype(object).fillna(samples["patient"])
+        # A control or a normal sample would move every score, and could become a group.
+        strangers = samples["patient"].isna() & ~samples.index.isin(links["sample"])
+        samples = _drop(samples, strangers, "no row of the table names it", ledger)
         for condition in settings.where:
             kept = links["sample"][rows_where(table, condition).loc[links["row"]].to_numpy()]
             failing = ~samples.index.to_series().isin(kept)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from coverslip.features.embed_patches import embed_patches
 from coverslip.features.embed_slides import embed_slides
 from coverslip.features.feature_set import FeatureSet
+from coverslip.features.hardened_on import note_in_store
 from coverslip.features.recipe import Recipe
 from coverslip.features.slide_vectors import embed_whole_slides
 from coverslip.features.survey import Survey
@@ -30,6 +31,7 @@ def obtain_features(
         return survey.features
     ledger.stage("embedding")
     sweep(settings.store_folder)
+    note_in_store(recipes, settings.store_folder)
     embed = embed_slides if survey.source.kind == "slides" else embed_patches
     of_tiles = {recipe.of_tiles.key: recipe.of_tiles for recipe in recipes}
     embedded = embed(

@@ -127,6 +127,8 @@ class _Embedder(Encoding):
 
     def consume(self, plan: Plan, tiling: Tiling, pixels: np.ndarray) -> Vectors:
         recipes = [r for r in self._lacking[plan.job.sample] if r.tiling == tiling]
+        if (stain := recipes[0].stain) and recipes[0].stain_by_tile:
+            return self.encode(pixels, recipes, list(map(stain.fit, pixels)))
         return self.encode(pixels, recipes, [plan.calibrations.get(tiling)] * len(pixels))
 
     def write(self, stream: SlideStream[Vectors]) -> None:

@@ -50,6 +50,8 @@ class Recipe:
     """None for patches, which are embedded whole."""
     reading: Reading
     stain: "Normaliser | None"
+    stain_by_tile: bool = False
+    """A slide's tiles are each measured alone, as patches are."""
 
     @property
     def name(self) -> str:
@@ -79,7 +81,7 @@ class Recipe:
         }
         if self.tiling:
             facts |= self.tiling._asdict() | asdict(self.reading) | {"selection": tissue.METHOD}
-        return facts
+        return facts | ({"stain_by": "tile"} if self.stain_by_tile else {})
 
     @classmethod
     def from_facts(cls, facts: Mapping[str, Any], record: AnyEncoder) -> "Recipe":

@@ -16,6 +16,7 @@ from coverslip.features.remembered import Remembered
 from coverslip.ledger import Ledger
 from coverslip.settings.sources import Settings, SourceSettings
 from coverslip.slides.flat_images import verify_patch
+from coverslip.slides.formats import is_one_file
 from coverslip.slides.grid import Tiling, tile_geometry
 from coverslip.slides.opening import Scale, open_slide, resolve_scale
 from coverslip.slides.preview import Preview
@@ -23,8 +24,6 @@ from coverslip.slides.regions import Regions
 from coverslip.store.keys import fingerprint, key_of
 from coverslip.stream.plan import Reading, SlideJob
 from coverslip.threads import available_cores, ordered_map
-
-_IN_SEVERAL_FILES = ("mirax", "dicom", "hamamatsu", "trestle")
 
 
 @dataclass(frozen=True)
@@ -134,7 +133,7 @@ def survey(
         facts = [slide.format, base.width, base.height, len(slide.levels)]
         facts += [slide.magnification, bool(slide.icc_profile)]
         found.slides[sample.id] = SlideFacts(scale, own, *facts)
-        if slide.format not in _IN_SEVERAL_FILES or sample.path.suffix.lower() == ".ndpi":
+        if is_one_file(sample.path, slide.format):
             known.keep(sample, stamp, [content, scale, *facts])
         return content
 

@@ -19,7 +19,6 @@ from coverslip.learn.registry import model_name, model_of
 from coverslip.learn.risk_scale import is_high
 from coverslip.stats.truth import Kind
 from coverslip.store.folder import OutputFolder, file_name
-from coverslip.store.keys import key_of
 from coverslip.store.versions import MODEL_VERSION, require_readable
 
 
@@ -56,11 +55,6 @@ class Card:
         parts = [self.target, *[self.cohort] * bool(self.by)]
         pair = f"{file_name(self.encoder)}-{file_name(self.model.replace('+', '-'))}"
         return "/".join([*map(file_name, parts), pair])
-
-
-def mark(name: str) -> str:
-    """Recognises a patient or file without showing its name."""
-    return key_of(name.casefold())[:16]
 
 
 def decide(scores: np.ndarray, priors: list[float]) -> tuple[np.ndarray, np.ndarray | None]:

@@ -19,26 +19,40 @@ from coverslip.learn.search import Network
 from coverslip.learn.trainer import Build
 from coverslip.learn.transmil import TransMil
 
-NETWORKS: dict[str, Build] = {
-    "abmil": Abmil,
-    "clam-sb": partial(Clam, branched=False),
-    "clam-mb": partial(Clam, branched=True),
-    "transmil": TransMil,
-    "dsmil": Dsmil,
-    "mean": partial(PlainPooling, maximum=False),
-    "max": partial(PlainPooling, maximum=True),
-}
-LINEAR: dict[str, Model] = {
-    "logistic": Linear(("classes", "grades"), WEIGHINGS),
-    "cox": Linear(("survival",)),
-    "ridge": Linear(("number",)),
-}
-MODELS: dict[str, Model] = {name: Network(name, build) for name, build in NETWORKS.items()}
-MODELS |= LINEAR | {
-    "knn": Neighbours(),
-    "linear": Network("linear", LinearHead, takes_means=True),
-    "mlp": Network("mlp", Mlp, takes_means=True),
-}
+NETWORKS: dict[str, Build] = {}
+MODELS: dict[str, Model] = {}
+WORDS: dict[str, str] = {}
+"""For the methods paragraph. `of` names the input, and other fields are settings."""
+
+
+def _add(name: str, model: Model, words: str) -> None:
+    MODELS[name], WORDS[name] = model, words
+
+
+def _add_network(name: str, build: Build, words: str) -> None:
+    NETWORKS[name] = build
+    _add(name, Network(name, build), words)
+
+
+_add_network("abmil", Abmil, "gated attention pooling (Ilse et al., 2018)")
+_add_network("clam-sb", partial(Clam, branched=False), "single-branch CLAM (Lu et al., 2021)")
+_add_network("clam-mb", partial(Clam, branched=True), "multi-branch CLAM (Lu et al., 2021)")
+_add_network("transmil", TransMil, "TransMIL (Shao et al., 2021)")
+_add_network("dsmil", Dsmil, "DSMIL (Li et al., 2021)")
+_add_network("mean", partial(PlainPooling, maximum=False), "a network with mean pooling")
+_add_network("max", partial(PlainPooling, maximum=True), "a network with max pooling")
+_add("logistic", Linear(("classes", "grades"), WEIGHINGS), "ridge logistic regression{of}")
+_add("cox", Linear(("survival",)), "ridge Cox regression{of}")
+_add("ridge", Linear(("number",)), "ridge regression{of}")
+_add("knn", Neighbours(), "a vote of the {neighbours} nearest neighbours by cosine{of}")
+_add("linear", Network("linear", LinearHead, takes_means=True), "a linear layer{of}")
+_add(
+    "mlp",
+    Network("mlp", Mlp, takes_means=True),
+    "a network with one hidden layer of {hidden} units{of}",
+)
+
+LINEAR = {name: model for name, model in MODELS.items() if isinstance(model, Linear)}
 PROBES = ("logistic", "knn", "linear", "mlp")
 _BUILT_IN = frozenset(MODELS)
 

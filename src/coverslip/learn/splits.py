@@ -128,6 +128,24 @@ def _roles(target: Target) -> pd.Series:
     return given
 
 
+def _new_to_the_encoder(target: Target, given: np.ndarray) -> np.ndarray:
+    """The user's test set, or else all the patients that hardening did not see."""
+    seen = target.units["hardened"].to_numpy(bool)
+    test = given if given.any() else ~seen
+    truth, patients = target.truth[test], target.patients
+    if (test & seen).any():
+        fault = f"{some(sorted(set(patients[test & seen])), 3)} of the test set among them"
+    elif len(set(truth.values)) < 2 or not truth.events.any():
+        fault = f"which leaves too few to test {target.title}"
+    else:
+        return test
+    raise CoverslipError(
+        f"{target.table_name}: the encoder was hardened on {len(set(patients[seen])):,} of these "
+        f"{len(set(patients)):,} patients, {fault}. Harden it on other slides, or with a larger "
+        "--holdout, and let `run` choose the test set. If ids merely clash, give these a prefix."
+    )
+
+
 def _test_set(target: Target, study: Study, roles: pd.Series) -> np.ndarray:
     given = (roles == "test").to_numpy()
     if given.any() and (study.holdout or study.external):
@@ -136,7 +154,9 @@ def _test_set(target: Target, study: Study, roles: pd.Series) -> np.ndarray:
         )
     if study.external:
         _require_whole(target, target.units["external"], "--external")
-        return target.units["external"].to_numpy(bool)
+        given = target.units["external"].to_numpy(bool)
+    if "hardened" in target.units:
+        return _new_to_the_encoder(target, given)
     if study.holdout:
         return hold_out(target.truth.strata, target.patients, study.holdout, study.seed)
     return given

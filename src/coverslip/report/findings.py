@@ -171,7 +171,12 @@ class Findings:
         unscored = "test" in self.best.scores and self.split == "cv"
         lacks = "two classes" if self.target.classes else "two outcomes that can be ranked"
         on_test = f"The test set of {self.name} lacks {lacks}, so it has no {self.metric}."
-        return [on_test] * unscored + self._site_warnings()
+        hardened = (
+            f"The encoder was hardened on the cross-validated patients of {self.name}, so their "
+            "figures serve only to choose a model. Report the test set's: it never saw those."
+        )
+        own = [on_test] * unscored + [hardened] * ("hardened" in self.target.units)
+        return own + self._site_warnings()
 
     def _site_warnings(self) -> list[str]:
         if not (site := self.site):

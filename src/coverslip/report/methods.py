@@ -4,25 +4,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from coverslip.errors import count
-from coverslip.learn.registry import LINEAR, model_of, name_parts
+from coverslip.learn.registry import LINEAR, WORDS, model_of, name_parts
 from coverslip.report.findings import Findings
 from coverslip.settings.study import LONG_PATIENCE, PATIENCE, Study
 
-_MODELS = {
-    "abmil": "gated attention pooling (Ilse et al., 2018)",
-    "clam-sb": "single-branch CLAM (Lu et al., 2021)",
-    "clam-mb": "multi-branch CLAM (Lu et al., 2021)",
-    "transmil": "TransMIL (Shao et al., 2021)",
-    "dsmil": "DSMIL (Li et al., 2021)",
-    "mean": "a network with mean pooling",
-    "max": "a network with max pooling",
-    "logistic": "ridge logistic regression{of}",
-    "cox": "ridge Cox regression{of}",
-    "ridge": "ridge regression{of}",
-    "knn": "a vote of the {neighbours} nearest neighbours by cosine{of}",
-    "linear": "a linear layer{of}",
-    "mlp": "a network with one hidden layer of {hidden} units{of}",
-}
 _REMEDIES = {
     "weights": "inverse-frequency weights",
     "class-balanced": "class-balanced weights (Cui et al., 2019)",
@@ -117,7 +102,7 @@ def _training(findings: list[Findings], study: Study) -> str:
         for v in found.validations
     )
     of = "" if alone else " on the mean feature vector"
-    words = {name: text.format(**dict(study), of=of) for name, text in _MODELS.items()}
+    words = {name: text.format(**dict(study), of=of) for name, text in WORDS.items()}
     text = f"We fitted {_listed(words.get(name, f'our own network, {name}') for name in names)}."
     if any(found.target.classes for found in findings):
         remedies = (_REMEDIES.get(variant, _REMEDIES["weights"]) for variant in variants)

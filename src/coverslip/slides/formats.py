@@ -35,7 +35,7 @@ SLIDE_SUFFIXES = frozenset(
     {".svs", ".tif", ".tiff", ".btf", ".tf8", ".qptiff", ".ndpi", ".vms", ".vmu", ".scn"}
     | {".mrxs", ".svslide", ".bif", ".dcm", ".avs", *_UNSUPPORTED}
 )
-IN_SEVERAL_FILES = (".mrxs", ".vms", ".vmu", ".dcm")
+_IN_SEVERAL_FILES = (".mrxs", ".vms", ".vmu", ".dcm", "")
 # Other vendors' TIFFs have overlaps, offsets or odd levels that OpenSlide knows about.
 _PLAIN_TIFF = ("aperio", "generic-tiff", None)
 _UNREADABLE = (
@@ -46,6 +46,11 @@ _UNREADABLE = (
     struct.error,
     openslide.OpenSlideError,
 )
+
+
+def is_one_file(path: Path, format: str = "") -> bool:
+    """Trestle's and DICOM's parts can have any name, so the format tells where it is known."""
+    return path.suffix.lower() not in _IN_SEVERAL_FILES and format not in ("dicom", "trestle")
 
 
 def _require_mirax_parts(path: Path) -> None:

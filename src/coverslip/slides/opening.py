@@ -7,7 +7,7 @@ from typing import NamedTuple
 from coverslip.errors import FileError
 from coverslip.settings.sources import MAX_MPP, MIN_MPP
 from coverslip.slides.colour import to_srgb
-from coverslip.slides.formats import IN_SEVERAL_FILES
+from coverslip.slides.formats import is_one_file
 from coverslip.slides.isolated import isolated
 from coverslip.slides.slide import Slide
 from coverslip.slides.tiff_reader import TiffReader
@@ -17,7 +17,7 @@ MAX_SIDE_PX = 1_000_000
 
 
 def _open(path: Path, pixels: bool) -> Slide:
-    if isinstance(path, Url) and path.suffix.lower() in IN_SEVERAL_FILES:
+    if isinstance(path, Url) and not is_one_file(path):
         raise FileError(f"{path}: a slide of several files cannot be remote. Copy it here.")
     if isinstance(path, Url) and not pixels:
         with suppress(Exception):  # fetching it whole then names the fault

@@ -14,6 +14,11 @@ def key_of(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
+def mark(name: str) -> str:
+    """Recognises a patient or file without showing its name."""
+    return key_of(name.casefold())[:16]
+
+
 def hash_file(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -15,6 +15,7 @@ from coverslip.encoders.registry import RECOMMENDED
 from coverslip.encoders.weights import require_access
 from coverslip.errors import CoverslipError, count, some
 from coverslip.features.cost import TileCounts, count_tiles, embedding_cost
+from coverslip.features.hardened_on import hardened_on, with_hardened
 from coverslip.features.recipe import Recipe, choose_recipes
 from coverslip.features.survey import Survey
 from coverslip.ledger import Ledger, Result
@@ -62,6 +63,7 @@ def check(source: Paths = None, table: Tables = None, **options: Any) -> CheckRe
     usable = inputs.survey(inputs.samples, recipes, settings, ledger)
     cohort = inputs.cohort and inputs.cohort.keep(set(usable.contents))
     cohort = cohort and drop_duplicates(cohort, usable.contents, ledger)
+    cohort = cohort and with_hardened(cohort, usable, hardened_on(recipes, usable))
     samples = sorted(set(cohort.links["sample"]) if cohort else usable.contents)
     if not samples:
         raise ledger.nothing_left()

@@ -46,7 +46,8 @@ def on_slides(recipe: Recipe, card: Card, settings: PredictSettings, ledger: Led
         )
     ledger.rule(f"Each tile of {tile_px:g} px at {mpp:g} µm/px is called as a patch.")
     reading = Reading.of(settings.tissue, recipe.reading.icc)
-    return replace(recipe, tiling=Tiling(int(tile_px), mpp), reading=reading)
+    tiling = Tiling(int(tile_px), mpp)
+    return replace(recipe, tiling=tiling, reading=reading, stain_by_tile=bool(recipe.stain))
 
 
 def map_classes(

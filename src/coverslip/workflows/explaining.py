@@ -15,9 +15,9 @@ def explain(found: Findings, feature_sets: list[FeatureSet], maker: Mapmaker, se
         found.errors = worst_errors(found.best.rows[found.split], target, maker.source)
     files = dict(zip(target.units["sample"], target.units["files"], strict=True))
     for validation in filter(lambda own: own.tiles, found.ranked):
-        card = validation.final.card
+        final = validation.final
         found.maps[validation.name] = maker.draw(
-            card, validation.tiles, validation.predictions, files, by_name[card.encoder]
+            final, validation.tiles, validation.predictions, files, by_name[final.card.encoder]
         )
     # The best model that has attention is the more telling.
     shown = sorted(

@@ -12,6 +12,7 @@ import safetensors.torch
 from coverslip.encoders import hardened
 from coverslip.errors import CoverslipError, count, some
 from coverslip.features.recipe import Recipe, choose_recipes
+from coverslip.features.survey import Survey
 from coverslip.learn.splits import hold_out
 from coverslip.ledger import Ledger, Result
 from coverslip.report.robustness_page import write_robustness_page
@@ -50,7 +51,7 @@ def _sampled(
     recipe: Recipe,
     settings: HardenSettings,
     ledger: Ledger,
-) -> tuple[Any, int]:
+) -> tuple[Survey, int]:
     """A survey of enough files for that many tiles, and the tiles from each."""
     most = max(tiles // _FEWEST_A_SLIDE, 1) if recipe.tiling else tiles
     chosen = choose_samples(patients, most, settings.seed)
@@ -58,10 +59,9 @@ def _sampled(
 
 
 def _train(
-    inputs: Inputs, patients: pd.Series, recipe: Recipe, settings: HardenSettings, ledger: Ledger
+    usable: Survey, each: int, recipe: Recipe, settings: HardenSettings, ledger: Ledger
 ) -> tuple[dict[str, Any], pd.DataFrame]:
     device, workers = choose_device(settings.device), settings.workers or available_cores()
-    usable, each = _sampled(inputs, patients, settings.tiles, recipe, settings, ledger)
     bundles = read_bundles(usable, recipe, each, 64, settings.seed, workers, ledger)
     side = int(np.median([min(bundle.pixels.shape[1:3]) for bundle in bundles]))
     tiles = [
@@ -137,10 +137,15 @@ def harden(source: Paths = None, table: Tables = None, **options: Any) -> Harden
         usable, each = _sampled(
             inputs, patients[held], settings.test_tiles, recipe, settings, ledger
         )
-        changes, history = _train(inputs, patients[~held], recipe, settings, ledger)
+        learned, from_each = _sampled(
+            inputs, patients[~held], settings.tiles, recipe, settings, ledger
+        )
+        changes, history = _train(learned, from_each, recipe, settings, ledger)
+        seen = [*patients[list(learned.contents)], *learned.contents.values()]
         out.write(hardened.CHANGES, safetensors.torch.save(changes))
         out.write(
-            hardened.CARD, hardened.card_for(recipe.encoder, encoder_name(recipe), settings.weights)
+            hardened.CARD,
+            hardened.card_for(recipe.encoder, encoder_name(recipe), settings.weights, seen),
         )
         ledger.rule(
             f"Took {count(len(history), 'step')}. {recipe.record.terms} That holds for this "

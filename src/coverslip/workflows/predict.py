@@ -19,7 +19,7 @@ from coverslip.features.feature_set import FeatureSet
 from coverslip.learn.bags import Bags
 from coverslip.learn.evidence import predict_with_tiles
 from coverslip.learn.familiarity import novelty
-from coverslip.learn.predictor import Card, Predictor, mark
+from coverslip.learn.predictor import Card, Predictor
 from coverslip.ledger import Ledger, Result
 from coverslip.report import tables
 from coverslip.report.findings import Findings
@@ -30,6 +30,7 @@ from coverslip.runtime.device import choose_device
 from coverslip.settings.commands import PredictSettings
 from coverslip.store.folder import OutputFolder
 from coverslip.store.journal import journalled
+from coverslip.store.keys import mark
 from coverslip.workflows.class_maps import map_classes, on_slides, write_map_page
 from coverslip.workflows.external import outcome_settings, read_truth, score_external
 from coverslip.workflows.inputs import gather
@@ -203,7 +204,8 @@ def _apply(
     output, tiles = predict_with_tiles(predictor, bags, device)
     rows = predictor.rows(units, output, "new")
     if tiles:
-        maker.draw(card, tiles, rows, dict(zip(units["sample"], bags.files, strict=True)), features)
+        files = dict(zip(units["sample"], bags.files, strict=True))
+        maker.draw(predictor, tiles, rows, files, features)
     rows["seen_in_training"] = _seen(card, units, contents)
     rows["novelty"] = novelty(predictor.tensors, bags.means())
     rows["unlike_training"] = (rows["novelty"] > 1).astype("boolean").mask(rows["novelty"].isna())

@@ -11,10 +11,11 @@ from coverslip.cohort.link import Cohort
 from coverslip.cohort.targets import make_units
 from coverslip.cohort.traits import one_value
 from coverslip.errors import CoverslipError, count, some
+from coverslip.features.hardened_on import hardened_on, seen_patients
 from coverslip.features.recipe import Recipe, choose_recipes
 from coverslip.features.survey import Survey
 from coverslip.learn.fold_models import load_folds
-from coverslip.learn.predictor import Predictor, mark
+from coverslip.learn.predictor import Predictor
 from coverslip.ledger import Ledger, Result
 from coverslip.report.robustness_page import findings, write_robustness_page
 from coverslip.runtime.crew import Crew
@@ -23,6 +24,7 @@ from coverslip.settings.commands import PredictSettings
 from coverslip.settings.variation import RobustnessSettings
 from coverslip.store.folder import OutputFolder
 from coverslip.store.journal import journalled
+from coverslip.store.keys import mark
 from coverslip.variation import measures
 from coverslip.variation.decisions import decisions
 from coverslip.variation.sampling import choose_samples
@@ -97,6 +99,18 @@ def _decisions(
     return [pd.concat(own, ignore_index=True) for own in zip(*found, strict=True)]
 
 
+def _new_to(recipes: list[Recipe], patients: pd.Series, source: Path, ledger: Ledger) -> pd.Series:
+    """An encoder is steadiest on the tiles that it was hardened on."""
+    seen = patients.isin(seen_patients(patients, {}, hardened_on(recipes)))
+    if seen.all():
+        raise CoverslipError(f"{source}: the encoder was hardened on all of these. Give others.")
+    for sample in patients.index[seen]:
+        ledger.exclude(sample, "hardening", "the encoder was hardened on its patient")
+    if seen.any():
+        ledger.rule(f"Left out {count(patients[seen].nunique(), 'patient')} that hardening saw.")
+    return patients[~seen]
+
+
 def _described(
     cohort: Cohort | None, patients: pd.Series, settings: RobustnessSettings, ledger: Ledger
 ) -> pd.DataFrame:
@@ -161,10 +175,9 @@ def robustness(source: Paths = None, table: Tables = None, **options: Any) -> Ro
     else:
         recipes = choose_recipes(inputs.source, settings, ledger)
     require_tile_encoders(recipes)
-    about, of_slides = (
-        _described(inputs.cohort, patients, settings, ledger),
-        inputs.source.kind == "slides",
-    )
+    new = _new_to(recipes, patients, inputs.source.path, ledger)
+    about = _described(inputs.cohort, new, settings, ledger)
+    of_slides = inputs.source.kind == "slides"
     groups, most = (
         about["pair" if settings.pair else "patient"],
         settings.samples or (32 if of_slides else 256),

@@ -17,10 +17,11 @@ from coverslip.explain.atlas import ATLAS
 from coverslip.explain.heatmaps import Mapmaker
 from coverslip.features.cost import tile_costs
 from coverslip.features.embed import obtain_features
+from coverslip.features.hardened_on import hardened_on, with_hardened
 from coverslip.features.recipe import Recipe, choose_recipes
 from coverslip.features.survey import Survey
 from coverslip.learn.fold_models import save_folds
-from coverslip.learn.predictor import mark
+from coverslip.learn.predictor import Predictor
 from coverslip.ledger import Ledger, Result
 from coverslip.report import tables
 from coverslip.report.findings import Findings
@@ -33,6 +34,7 @@ from coverslip.settings.study import Study
 from coverslip.settings.study_file import study_in
 from coverslip.store.folder import OutputFolder, read_manifest
 from coverslip.store.journal import journalled
+from coverslip.store.keys import mark
 from coverslip.workflows.comparing import asked_models, compare
 from coverslip.workflows.explaining import explain
 from coverslip.workflows.inputs import gather
@@ -110,6 +112,8 @@ def run_study(source: Paths, table: Tables, options: dict[str, Any]) -> RunResul
         recipes = choose_recipes(inputs.source, study, ledger)
         usable = inputs.survey(_files(tasks), recipes, study, ledger)
         cohort = drop_duplicates(cohort.keep(set(usable.contents)), usable.contents, ledger)
+        taught = hardened_on(recipes, usable)
+        cohort = with_hardened(cohort, usable, taught)
         tasks = _remake_tasks(cohort, study, ledger)
         for target, _ in tasks:
             ledger.say(describe(target))
@@ -147,7 +151,7 @@ def run_study(source: Paths, table: Tables, options: dict[str, Any]) -> RunResul
         bool(study.expression),
     )
     written = tables.write_tables(findings, out)
-    models = _save_models(findings, usable, _patch_geometry(usable, study), out)
+    models = _save_models(findings, usable, taught, _patch_geometry(usable, study), out)
     out.finish({"rules": ledger.rules, "models": models, "weights": weights_places(study, recipes)})
     shutil.rmtree(out.path / UNFINISHED, ignore_errors=True)
     return RunResult(
@@ -207,6 +211,8 @@ def _files(tasks: list[Task]) -> set[str]:
 def _announce(tasks: list[Task], study: Study, ledger: Ledger) -> None:
     for reason in sorted({e.reason for e in ledger.exclusions if e.stage == "cohort"}):
         ledger.rule(f"A cohort is left out. {reason}")
+    for reason in sorted({e.reason for e in ledger.exclusions if e.stage == "hardening"}):
+        ledger.rule(f"Some patients are left out, as {reason}.")
     for target, splits in tasks:
         ledger.rule(describe(target))
         pooled = target.level == "patient"
@@ -227,7 +233,11 @@ def _patch_geometry(usable: Survey, study: Study) -> dict[str, float]:
 
 
 def _save_models(
-    findings: list[Findings], usable: Survey, patch: dict[str, float], out: OutputFolder
+    findings: list[Findings],
+    usable: Survey,
+    taught: set[str],
+    patch: dict[str, float],
+    out: OutputFolder,
 ) -> list[str]:
     """Return their folders, each task's from best to worst."""
     folders, stored = [], {features.name: features.contents for features in usable.features}
@@ -243,8 +253,10 @@ def _save_models(
         for validation in found.ranked:
             final, encoder = validation.final, validation.final.card.encoder
             if encoder not in seen:
-                seen[encoder] = marks(learned, encoder)
-            replace(final, card=replace(final.card, seen=seen[encoder], patch=patch)).save(out)
+                seen[encoder] = sorted(taught.union(marks(learned, encoder)))
+            drawn = found.maps.get(validation.name)
+            tensors = final.tensors | (drawn.scale if drawn else {})
+            Predictor(replace(final.card, seen=seen[encoder], patch=patch), tensors).save(out)
             folders.append(final.card.folder)
             # Other tools' features cannot be made again from changed pixels.
             folds = [

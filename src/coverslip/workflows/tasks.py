@@ -134,17 +134,29 @@ def make_targets(cohort: Cohort, study: Study, ledger: Ledger) -> list[Target]:
     return targets
 
 
+def _task(target: Target, cohort: Cohort, study: Study, ledger: Ledger) -> Task:
+    """Patients that an encoder saw are left out. If they are most, the others are the test set."""
+    seen = target.units["patient"].isin(cohort.hardened)
+    if 2 * target.units["patient"][seen].nunique() >= target.units["patient"].nunique():
+        target = replace(target, units=target.units.assign(hardened=seen))
+    elif seen.any():
+        for sample in target.keep(seen).files:
+            ledger.exclude(sample, "hardening", "the encoder was hardened on them")
+        require_variety(target := target.keep(~seen))
+    return target, make_splits(target, study)
+
+
 def tasks_of(target: Target, cohort: Cohort, study: Study, ledger: Ledger) -> list[Task]:
     """One for each cohort of --by. A cohort that is too small is listed, and the rest go on."""
     if not study.by:
-        return [(target, make_splits(target, study))]
+        return [_task(target, cohort, study, ledger)]
     tasks, refusals, by = [], [], cohort.table.find(study.by, "--by")
     for name in sorted(set(target.units["by"])):
         part = replace(target.keep(target.units["by"] == name), by=by, cohort=name)
         part = with_positive(part, study.positive or target.positive)
         try:
             require_variety(part)
-            tasks.append((part, make_splits(part, study)))
+            tasks.append(_task(part, cohort, study, ledger))
         except CoverslipError as error:
             refusals.append(error)
             for sample in part.files:
