@@ -30,17 +30,7 @@ lint: install
 	touch $@
 
 benchmark: install .peers/installed
-	$(BIN)/python benchmarks/embedding.py
-	$(BIN)/python benchmarks/masks.py
-	$(BIN)/python benchmarks/commands.py
-	$(BIN)/python benchmarks/slide_encoders.py
-	$(BIN)/python benchmarks/training.py
-	$(BIN)/python benchmarks/probes.py
-	$(BIN)/python benchmarks/viewer.py
-	$(BIN)/python benchmarks/cells.py
-	$(BIN)/python benchmarks/robustness.py
-	$(BIN)/python benchmarks/scale.py
-	$(BIN)/python benchmarks/simulations.py
+	$(BIN)/python benchmarks/run.py $(PARTS)
 
 benchmark-gpu: install
 	$(BIN)/python benchmarks/gpu.py

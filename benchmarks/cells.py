@@ -1,11 +1,10 @@
-"""`cells detect` beside a plain pipeline, its post-processing alone, and `cells score`."""
+"""`cells detect` beside a plain pipeline, its post-processing alone, and a model's accuracy."""
 
-import sys
+import shutil
 import time
 
 import cv2
 import numpy as np
-import pandas as pd
 import shapely
 from measure import header, measure, rate, row
 from pyramids import WORK, data_folder, slide
@@ -22,8 +21,8 @@ CLASSES = ["epithelial", "lymphocyte", "eosinophil", "connective"]
 
 def accuracy():
     folder = data_folder() / "nuclei"
-    if not MODEL.exists():
-        coverslip.train_cells(folder / "consep", minutes=28, workers=1, out=MODEL)
+    shutil.rmtree(MODEL, ignore_errors=True)
+    coverslip.train_cells(folder / "consep", minutes=12, out=MODEL)
     for name, options in (("consep", {}), ("monuseg", {"image_mpp": 0.25})):
         found = coverslip.evaluate_cells(
             folder / name, model=MODEL, out=WORK / name / "test", **options
@@ -61,29 +60,20 @@ def post_processing():
     row(found / area_mm2, 1000 * (time.perf_counter() - started) / area_mm2)
 
 
-def score():
-    header("cells score, with an automatic border", "synthetic cells", "seconds")
-    for cells in (100_000, 1_000_000):
-        rng, side, folder = np.random.default_rng(0), 2000 * (cells / 6000) ** 0.5, WORK / "score"
-        (folder / "regions").mkdir(parents=True, exist_ok=True)
-        x, y = rng.uniform(0, side, (2, cells))
-        columns = {"x": x, "y": y, "class": rng.choice(np.array(CLASSES, object), cells)}
-        columns |= dict.fromkeys(("probability", "area_um2"), np.ones(cells, np.float32))
-        columns["outline"] = shapely.to_wkb(shapely.box(x - 6, y - 6, x + 6, y + 6))
-        facts = {"mpp": 0.5, "classes": CLASSES, "origin_px": [0, 0], "recipe": "synthetic"}
-        with create_cells(folder / "s.parquet", facts) as append:
-            append(columns)
-        tumour = shapely.Point(side / 2, side / 2).buffer(side / 2.5)
-        shapes = np.array([tumour, shapely.box(0, 0, side, side) - tumour])
-        names = [{"classification": {"name": name}} for name in ("tumour", "stroma")]
-        (folder / "regions/s.geojson").write_text(to_geojson(shapes, names, (0, 0)))
-        table, started = pd.DataFrame({"slide": ["s"], "patient": ["p"]}), time.perf_counter()
-        coverslip.score_cells(
-            folder / "s.parquet", table, regions=folder / "regions", out=folder / "o"
-        )
-        row(f"{cells:,}", time.perf_counter() - started)
-
-
-if __name__ == "__main__":
-    for name in sys.argv[1:] or ("accuracy", "detect", "post_processing", "score"):
-        globals()[name]()
+def synthetic_cells(folder, cells):
+    """A slide's cells and its table. A round tumour in stroma goes to `regions`."""
+    rng, side = np.random.default_rng(0), 2000 * (cells / 6000) ** 0.5
+    (folder / "regions").mkdir()
+    x, y = rng.uniform(0, side, (2, cells))
+    columns = {"x": x, "y": y, "class": rng.choice(np.array(CLASSES, object), cells)}
+    columns |= dict.fromkeys(("probability", "area_um2"), np.ones(cells, np.float32))
+    columns["outline"] = shapely.to_wkb(shapely.box(x - 6, y - 6, x + 6, y + 6))
+    facts = {"mpp": 0.5, "classes": CLASSES, "origin_px": [0, 0], "recipe": "synthetic"}
+    with create_cells(folder / "s.parquet", facts) as append:
+        append(columns)
+    tumour = shapely.Point(side / 2, side / 2).buffer(side / 2.5)
+    shapes = np.array([tumour, shapely.box(0, 0, side, side) - tumour])
+    names = [{"classification": {"name": name}} for name in ("tumour", "stroma")]
+    (folder / "regions/s.geojson").write_text(to_geojson(shapes, names, (0, 0)))
+    (folder / "table.csv").write_text("slide,patient\ns,p\n")
+    return folder / "s.parquet", folder / "table.csv"

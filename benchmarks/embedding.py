@@ -1,16 +1,14 @@
-"""Coverslip beside LazySlide: reading, embedding and memory. Prints Markdown tables.
+"""Coverslip beside LazySlide: reading, embedding and memory."""
 
-Usage: embedding.py [reading] [encoders] [memory]
-"""
+import time
 
-import sys
-
-import torch
 from measure import PEER_PYTHON, header, measure, rate, row
-from pyramids import slide
+from pyramids import WORK, slide, write_slide
 
 from coverslip.encoders.registry import find_encoder
 from coverslip.runtime.device import cpu_has_bfloat16
+from coverslip.slides.grid import Tiling
+from coverslip.stream.plan import SlideJob, plan_slide
 from coverslip.threads import available_cores
 
 FULL, PART, TRIAL, WARM_UP = 5500, 400, 100, 12
@@ -71,17 +69,28 @@ def encoders():
 
 def memory():
     header("Peak memory, with the reader process", "encoder", "slide", "tiles", "MB", "tiles/s")
-    jobs = [(None, 20, FULL), (None, 20, 10 * FULL), (None, 40, FULL)]
-    jobs += [("resnet18", 20, FULL // 10), ("resnet18", 20, FULL)]
+    jobs = [(None, 20, FULL), (None, 20, 10 * FULL)]
+    jobs += [("resnet18", 20, 300), ("resnet18", 20, 3000)]
     for encoder, magnification, tiles in jobs:
         ours = measure("ours", slide=slide(magnification, tiles), encoder=encoder)
         cells = f"{ours['tiles']:,}", round(ours["peak_mb"]), rate(ours)
         row(encoder or "none", f"{magnification}x", *cells)
 
 
-if __name__ == "__main__":
-    slide(20, WARM_UP)
-    print(f"{torch.cpu.get_capabilities()['cpu_name']}, {CORES} cores, torch {torch.__version__}")
-    for part in (reading, encoders, memory):
-        if part.__name__ in sys.argv or len(sys.argv) == 1:
-            part()
+def tissue():
+    path = WORK / "100000x80000.svs"
+    if not path.exists():
+        write_slide(path, 40, 417, 334)
+    header("From the file to its list of tiles", "slide", "seconds")
+    started = time.perf_counter()
+    plan_slide(SlideJob("s", path, 0.25, (Tiling(256, 0.5),)))
+    row("100,080 by 80,160 px", f"{time.perf_counter() - started:.2f}")
+
+
+def stain():
+    header("Stain normalisation with resnet18", "method", "tiles/s", "added time")
+    jobs = {"slide": slide(20, 1000), "encoder": "resnet18"}
+    methods = ("none", "reinhard", "macenko", "vahadane")
+    rates = {method: rate(measure("ours", stain=method, **jobs)) for method in methods}
+    for method, speed in rates.items():
+        row(method, speed, f"{rates['none'] / speed - 1:.1%}")

@@ -24,7 +24,7 @@ def panel(rgb, mask=None):
     return np.pad(shown, [(0, PANEL_PX - side) for side in shown.shape[:2]] + [(0, 0)])
 
 
-def main():
+def artefacts():
     folder, copies = data_folder() / "slides/thumbnails", WORK / "thumbnails"
     copies.mkdir(parents=True, exist_ok=True)
     index, images = pd.read_csv(folder / "index.csv"), {}
@@ -46,7 +46,3 @@ def main():
     sheet = np.vstack([np.hstack(strips[start : start + 3]) for start in range(0, len(strips), 3)])
     cv2.imwrite(str(WORK / "masks.jpg"), sheet[..., ::-1])
     print(f"\nEach picture, then Coverslip's mask, then LazySlide's: {WORK / 'masks.jpg'}")
-
-
-if __name__ == "__main__":
-    main()

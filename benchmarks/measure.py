@@ -1,6 +1,7 @@
 """Running one timed job in a process of its own."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -16,7 +17,7 @@ def measure(script, python=sys.executable, **job):
     """Return what the script prints, with its whole time and the peak of its resident memory."""
     started, peak = time.perf_counter(), 0
     command = [python, HERE / "jobs" / f"{script}.py", json.dumps(job, default=str)]
-    log = HERE / "work" / "last.log"
+    log = HERE / "work" / f"{os.getpid()}.log"
     with log.open("w") as errors:
         process = psutil.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True)
         while process.poll() is None:
@@ -29,6 +30,7 @@ def measure(script, python=sys.executable, **job):
     output = process.communicate()[0]
     if process.returncode:
         raise SystemExit(f"{script} {job} failed:\n{log.read_text()[-3000:]}")
+    log.unlink()
     result = json.loads(output.splitlines()[-1])
     return result | {"process_s": time.perf_counter() - started, "peak_mb": peak / 1e6}
 

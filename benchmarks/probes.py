@@ -1,9 +1,4 @@
-"""The probes beside a plain scikit-learn and PyTorch loop. Prints Markdown tables.
-
-Usage: probes.py [speed] [memory] [raters]. The features are synthetic.
-"""
-
-import sys
+"""The probes beside a plain scikit-learn and PyTorch loop, on synthetic features."""
 
 import h5py
 import numpy as np
@@ -44,7 +39,8 @@ def graded(patches, patients, widths):
 def ours(folder):
     encoders = sorted(path.stem for path in (folder / "vectors").iterdir())
     options = {"encoder": encoders, "order": "0,1,2,3"}
-    return measure("run", bags=folder / "vectors", table=folder / "table.csv", options=options)
+    inputs = {"bags": folder / "vectors", "table": folder / "table.csv"}
+    return measure("run", **inputs, options=options, out=folder / "out")
 
 
 def speed():
@@ -86,9 +82,3 @@ def raters():
             for effect, times in ((0, 4000), (0.15, 1000))
         )
         row(patients, *(f"{share:.1%}" for share in (*null, planted[0])))
-
-
-if __name__ == "__main__":
-    for part in (speed, memory, raters):
-        if part.__name__ in sys.argv or len(sys.argv) == 1:
-            part()

@@ -1,6 +1,6 @@
 """Public encoders on real patches and scanners, what hardening gains, and a sweep's speed."""
 
-import sys
+import shutil
 import time
 
 import pandas as pd
@@ -28,7 +28,7 @@ def scanners(encoders=ENCODERS):
         site="scanner",
         perturbation="none",
         encoder=encoders,
-        out=OUT / "scanners",
+        out=OUT / f"scanners-{len(encoders)}",
     )
     show("scanners", result.scanners.query("first == 'all'").T)
     show("robustness index", result.index)
@@ -45,9 +45,9 @@ def encoders():
 
 def hardening():
     """Blur is left out of training. The probe is fitted on the cases that hardening saw."""
-    if not HARDENED.exists():
-        changes = "fading,dust,noise,stain,brightness,contrast,saturation"
-        coverslip.harden(**PATCHES, encoder="resnet18", perturbation=changes, out=HARDENED)
+    shutil.rmtree(HARDENED, ignore_errors=True)
+    changes = "fading,dust,noise,stain,brightness,contrast,saturation"
+    coverslip.harden(**PATCHES, encoder="resnet18", perturbation=changes, out=HARDENED)
     split = pd.read_csv(HARDENED / "split.csv").groupby("patient")["split"].first()
     table = pd.read_csv(PATCHES["table"])
     table["split"] = table["case_id"].astype(str).map(split.rename(str))
@@ -72,6 +72,7 @@ def hardening():
 
 
 def adapters():
+    shutil.rmtree(OUT / "adapters", ignore_errors=True)
     options = {"encoder": "dinov2-small", "minutes": 4, "test_tiles": 16}
     show("dinov2-small", coverslip.harden(**PATCHES, **options, out=OUT / "adapters").hardening)
 
@@ -83,8 +84,3 @@ def speed():
     ours = 96 * 33 / (time.perf_counter() - started)
     bare = max(measure("bare", encoder="resnet18")["ways"].values())
     row("resnet18", ours, bare, 100 * ours / bare)
-
-
-if __name__ == "__main__":
-    for name in sys.argv[1:] or ("encoders", "scanners", "hardening", "adapters", "speed"):
-        globals()[name]()

@@ -87,8 +87,3 @@ def many(counts=(1000, 10_000)):
             times = found["process_s"], *(found["seconds_by_stage"][own] for own in stages)
             page = found["page_mb"], seconds_to_open(folder / "out/report.html")
             row(name, folder.name[5:], *times, round(found["peak_mb"]), found["files"], *page)
-
-
-if __name__ == "__main__":
-    for name in sys.argv[1:] or ("cluster", "many"):
-        globals()[name]()

@@ -1,14 +1,8 @@
-"""Do intervals cover, and tests hold their level, on cohorts with no signal? Prints a table.
-
-Usage: simulations.py [LINEAR_COHORTS [MIL_COHORTS]]
+"""Do intervals cover, and tests hold their level, on cohorts with no signal?
 
 Each cohort has 100 patients with bags of 8 tiles by 20 features, and goes through the same
 validation as `run`, at its defaults: five folds, with all tuning inside them.
 """
-
-import sys
-from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -26,9 +20,9 @@ from coverslip.runtime.seat import Seat
 from coverslip.settings.study import Study
 from coverslip.stats.comparisons import difference
 from coverslip.store.features import Features
-from coverslip.threads import available_cores
 
 PATIENTS, TILES, WIDTH = 100, 8, 20
+WITH_POWER = 200
 NAMES = [f"p{number:03d}" for number in range(PATIENTS)]
 EFFECTS = {"classes": 0.55, "survival": 0.5}  # weak enough that the test can miss them
 
@@ -55,12 +49,12 @@ def draw_features(rng, signal):
     )
 
 
-def one_cohort(kind, model, with_power, seed):
+def one_cohort(kind, model, seed):
     """`model` on noise, against the linear model on other noise, and on a signal."""
     rng, study = np.random.default_rng(seed), Study.parse({"source": ".", "out": ".", "seed": seed})
     (target, hidden), linear = draw_target(kind, rng), linear_model_for(kind)
     splits, trials = make_splits(target, study), [(model or linear, 0), (linear, 0)]
-    trials += [(linear, EFFECTS[kind] * hidden)] * (seed < with_power)
+    trials += [(linear, EFFECTS[kind] * hidden)] * (seed < WITH_POWER)
     with open_workshop(Seat([torch.device("cpu")], 1)) as workshop:
         found = [
             validate(target, splits, draw_features(rng, s), [m], study, workshop)[0]
@@ -76,19 +70,21 @@ def one_cohort(kind, model, with_power, seed):
     return result
 
 
-if __name__ == "__main__":
-    linear, mil = [*map(int, sys.argv[1:]), *(1000, 200)[len(sys.argv) - 1 :]]
+def no_signal(model, cohorts):
     columns = "mean (SE)", "covers 0.5", "paired test rejects", "log-rank rejects", "power (at)"
     header("No signal", "task", "model", "cohorts", *columns)
-    with ProcessPoolExecutor(available_cores()) as pool:
-        for model, cohorts in ((None, linear), ("abmil", mil)):
-            for kind in EFFECTS if cohorts else ():
-                work = partial(one_cohort, kind, model, 200)
-                table = pd.DataFrame(pool.map(work, range(cohorts), chunksize=5)).astype(float)
-                mean = table.mean()
-                shares = (
-                    f"{mean[n]:.1%}" if n in mean else "" for n in ("covers", "rejects", "log_rank")
-                )
-                cells = f"{mean['value']:.3f} ({table['value'].sem():.3f})", *shares
-                power = f"{mean['power']:.0%} ({mean['signal']:.2f})"
-                row(kind, model or linear_model_for(kind), cohorts, *cells, power)
+    for kind in EFFECTS:
+        table = pd.DataFrame(one_cohort(kind, model, seed) for seed in range(cohorts)).astype(float)
+        mean = table.mean()
+        shares = (f"{mean[n]:.1%}" if n in mean else "" for n in ("covers", "rejects", "log_rank"))
+        cells = f"{mean['value']:.3f} ({table['value'].sem():.3f})", *shares
+        power = f"{mean['power']:.0%} ({mean['signal']:.2f})"
+        row(kind, model or linear_model_for(kind), cohorts, *cells, power)
+
+
+def linear():
+    no_signal(None, 1000)
+
+
+def networks():
+    no_signal("abmil", 200)

@@ -1,20 +1,19 @@
-"""The bag models beside torchmil: accuracy, speed and memory. Prints Markdown tables.
+"""The bag models beside torchmil: accuracy, speed and memory. The seed is 0 throughout."""
 
-Usage: training.py [accuracy] [classic] [speed] [memory]. The seed is 0 throughout.
-"""
-
-import sys
+import os
 
 import cohorts
 from measure import PEER_PYTHON, header, measure, row
+from pyramids import WORK
 
 NETWORKS = ("abmil", "clam-sb", "clam-mb", "transmil", "dsmil", "mean", "max")
 ONE_SETTING = {"damp": 16, "inner_folds": 1}
+OUT = WORK / f"run-{min(os.sched_getaffinity(0))}"  # parts may run side by side
 SURVIVAL = {"target": None, "time": "os_days", "event": "os_event"}
 
 
 def ours(cohort, **options):
-    return measure("run", bags=cohort[0], table=cohort[1], options=options)
+    return measure("run", bags=cohort[0], table=cohort[1], options=options, out=OUT)
 
 
 def peer(cohort, model, **options):
@@ -75,12 +74,6 @@ def memory():
     small, large = cohorts.needles(40, 200), cohorts.needles(10, 200_000, only=1)
     for model in ("abmil", "clam-mb", "transmil", "dsmil"):
         ours(small, model=model, epochs=1, **ONE_SETTING)
-        found = measure("run", bags=large[0])
+        found = measure("run", bags=large[0], out=OUT)
         cells = f"{found['peak_mb']:,.0f}", found["process_s"], ""
         row(f"predict with {model}, one bag of 200,000 × 1,024", "819", "", *cells)
-
-
-if __name__ == "__main__":
-    for part in (accuracy, classic, speed, memory):
-        if part.__name__ in sys.argv or len(sys.argv) == 1:
-            part()

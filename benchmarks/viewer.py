@@ -1,4 +1,4 @@
-"""The viewer on a slide of 100,000 px, and `signatures` on a whole transcriptome."""
+"""The viewer on a slide of 100,000 px."""
 
 import shutil
 import subprocess
@@ -11,7 +11,7 @@ import pandas as pd
 import shapely
 from measure import header, row
 from playwright.sync_api import sync_playwright
-from pyramids import WORK, data_folder, write_slide
+from pyramids import WORK, write_slide
 
 from coverslip.explain.atlas import Atlas, Case, MapSet, SlideEntry
 from coverslip.explain.layers import Layer
@@ -67,7 +67,7 @@ def with_nuclei(cells=1_000_000):
     return out.path, f"{cells:,} nuclei"
 
 
-def viewer():
+def speed():
     columns = "start-up, s", "first view, ms", "requests", "median, ms", "95%, ms"
     header("100,080 × 80,160 px", "layer", *columns, "95% with the queue, ms")
     for make in (mapped_slide, with_nuclei):
@@ -106,19 +106,3 @@ def browse(folder, name):
         *np.quantile(times, [0.5, 0.95]),
         np.quantile(queued, 0.95),
     )
-
-
-def signatures():
-    header("signatures", "genes × samples", "seconds")
-    matrix, started = data_folder() / "expression/gbm_rsem.tsv.gz", time.perf_counter()
-    subprocess.run(
-        [COVERSLIP, "signatures", matrix, "--out", WORK / "signatures"],
-        check=True,
-        capture_output=True,
-    )
-    row("20,531 × 169", time.perf_counter() - started)
-
-
-if __name__ == "__main__":
-    viewer()
-    signatures()

@@ -4,12 +4,11 @@ import json
 import logging
 import re
 import sys
-from pathlib import Path
 
 import coverslip
 
 job, seconds = json.loads(sys.argv[1]), []
-out = Path(__file__).parents[1] / "work/run"
+out = job["out"]
 
 
 class Times(logging.Handler):
