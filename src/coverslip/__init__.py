@@ -1,5 +1,6 @@
 """From H&E slides and a clinical table to a validated biomarker."""
 
+import gc
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -68,7 +69,14 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'coverslip' has no attribute {name!r}")
-    return getattr(import_module(f"coverslip.{_HOMES[name]}"), name)
+    # Importing makes no garbage, and looking for some takes a seventh of its time.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return getattr(import_module(f"coverslip.{_HOMES[name]}"), name)
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def __dir__() -> list[str]:

@@ -30,6 +30,11 @@ def available_cores() -> int:
     return cores
 
 
+def disk_threads() -> int:
+    """For writing many small files, each of which waits for the disk."""
+    return min(2 * available_cores(), 16)
+
+
 def ordered_map(
     function: Callable[[Item], Output],
     items: Iterable[Item],

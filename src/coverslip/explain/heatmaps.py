@@ -20,8 +20,8 @@ from coverslip.learn.predictor import Predictor
 from coverslip.slides.painting import draw_map
 from coverslip.slides.preview import Preview, read_preview, to_jpeg
 from coverslip.store.features import Features
-from coverslip.store.folder import OutputFolder
-from coverslip.threads import available_cores, ordered_map
+from coverslip.store.folder import OutputFolder, numbers_to_csv
+from coverslip.threads import disk_threads, ordered_map
 
 _TOPS = "map.tops"
 # Other tools' coordinates keep their own meaning, which the column names state.
@@ -111,8 +111,8 @@ class Mapmaker:
             if stored.coords is None:
                 return []
             names = _COORDINATES[stored.attrs.get("coords_are", "corner_px")]
-            places = pd.DataFrame(stored.coords, columns=names)
-            self.out.write(f"{maps.folder}/{sample}.csv", places.join(table))
+            columns = dict(zip([*names, *table], [*stored.coords.T, *table.values.T], strict=True))
+            self.out.write(f"{maps.folder}/{sample}.csv", numbers_to_csv(columns))
             if not (preview := read_preview(features.files[sample])):
                 return []
             self.enter(sample, stored, features.files[sample], preview)
@@ -125,7 +125,7 @@ class Mapmaker:
             words = (row[name] for name in ("truth", "call", "wrong", "error"))
             maps.cases[sample] = Case(stored.span0_px, *words, layer=own)  # type: ignore[misc]
             for layer in maps.shown(sample):
-                colours = layer.colours(table[layer.column].to_numpy())
+                colours = layer.colours(columns[layer.column])
                 picture = draw_map(preview, stored.coords, stored.span0_px, colours)
                 self.out.write(_picture_name(maps.folder, sample, layer), to_jpeg(picture))
             if (area := self.outlined(sample)) is None:
@@ -137,7 +137,7 @@ class Mapmaker:
             return [{"sample": sample, "patient": row["patient"]} | own for own in found]
 
         jobs = [(file, row) for row in rows.to_dict("records") for file in files[row["sample"]]]
-        compared = [row for own in ordered_map(draw_one, jobs, available_cores()) for row in own]
+        compared = [row for own in ordered_map(draw_one, jobs, disk_threads()) for row in own]
         if maps.cases:
             self.atlas.maps.append(maps)
         return Drawn(maps, rows, overall(compared))

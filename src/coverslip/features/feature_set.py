@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import psutil
 
-from coverslip.store.features import Features, read_features, read_places
-from coverslip.store.foreign import read_rows
+from coverslip.store.features import Features, read_features
+from coverslip.store.foreign import read_places, read_rows
 
 _WORTH_PICKING = 4  # with more than one row in this many, reading them all is quicker
 
@@ -65,8 +65,8 @@ class FeatureSet:
     def places(self, sample: str) -> Features:
         """For its coordinates and attributes. The features may be left out."""
         path, key = self.files[sample], self.keys.get(sample)
-        stored = read_places(path) if key else None
-        return stored if stored and stored.attrs["key"] == key else self.read(path)
+        stored = read_places(path)
+        return stored if stored and key in (None, stored.attrs.get("key")) else self.read(path)
 
     def rows(self, sample: str, rows: np.ndarray) -> np.ndarray:
         """Some tiles of a bag, without reading all of one that is not held."""
@@ -81,12 +81,12 @@ class FeatureSet:
             self._room -= bag.nbytes
         return bag
 
-    def mean(self, sample: str) -> tuple[np.ndarray, int]:
-        """A sample's mean vector and its number of tiles."""
+    def mean(self, sample: str, bag: np.ndarray | None = None) -> tuple[np.ndarray, int]:
+        """A sample's mean vector and its number of tiles. Its `bag` may be at hand."""
         if sample in self.vectors:
             return self.vectors[sample], 1
         if sample not in self._means:
-            bag = self.bag(sample)
+            bag = self.bag(sample) if bag is None else bag
             self._means[sample] = bag.mean(axis=0, dtype=np.float64).astype(np.float32), len(bag)
         return self._means[sample]
 

@@ -17,6 +17,7 @@ from coverslip.features.recipe import differences
 from coverslip.ledger import Ledger
 from coverslip.store.features import Features, features_in, is_ours, open_features
 from coverslip.store.foreign import from_hdf5, from_tensor
+from coverslip.threads import ordered_map
 
 
 def _load_tensor(path: Path) -> np.ndarray:
@@ -87,15 +88,27 @@ def open_feature_files(
         by_file[sample.path].append(sample)
     found = FeatureSet({}, read=read_feature_file, memory_gb=memory_gb)
     kinds: list[tuple[dict[str, Any], list[Path]]] = []
-    for path, owners in by_file.items():
+    for owners in by_file.values():
         if owners[0].vector is not None:
             return _table_rows(owners, ledger)
+
+    def look(path: Path) -> tuple[Features, str] | FileError:
         try:
             stored = read_feature_file(path)
         except FileError as error:
+            return error
+        if (first := by_file[path][0]).shard_row:
+            return stored, ""
+        found.mean(first.id, stored.features)  # so that a bag that is not held is read but once
+        return stored, _content(stored.features)
+
+    # Two at a time: HDF5 reads one file at once, and each takes memory.
+    for (path, owners), read in zip(by_file.items(), ordered_map(look, by_file, 2, 1), strict=True):
+        if isinstance(read, FileError):
             for sample in owners:
-                ledger.fail(sample.id, error)
+                ledger.fail(sample.id, read)
             continue
+        stored, content = read
         recipe = stored.attrs["recipe"]
         alike = next((paths for other, paths in kinds if not differences(recipe, other)), None)
         kinds.append((recipe, [path])) if alike is None else alike.append(path)
@@ -104,8 +117,8 @@ def open_feature_files(
                 found.vectors[sample.id] = stored.features[sample.shard_row.row]
                 found.contents[sample.id] = sample.shard_row.content
             else:
-                found.files[sample.id] = path
-                found.contents[sample.id] = _content(found.hold(sample.id, stored.features))
+                found.files[sample.id], found.contents[sample.id] = path, content
+                found.hold(sample.id, stored.features)
     if not kinds:
         raise ledger.nothing_left()
     if len(kinds) > 1:

@@ -50,18 +50,15 @@ def predict_with_tiles(
         output = model.predict(predictor.tensors, card.loss or "", bags, device, voting=True)
     else:
         output = predictor.predict(bags, device)
+    columns = pd.Index(["attention"] * bool(output.attention) + [*evidence_columns(card)])
     for index, files in enumerate(bags.files):
         if output.votes:
             votes = output.votes[index]
         else:
             votes = predictor.predict(Tiles(bags[index]), device).scores
         weights = output.attention[index] if output.attention else np.ones(len(votes))
-        table = pd.DataFrame(
-            _evidence(predictor, votes, weights), columns=[*evidence_columns(card)]
-        )
-        if output.attention:
-            table.insert(0, "attention", weights)
-        ends = np.cumsum([0, *bags.sizes(index)])
-        for file, start, end in zip(files, ends, ends[1:], strict=False):
-            found[file] = table[start:end].astype(np.float32).reset_index(drop=True)
+        table = np.c_[weights, _evidence(predictor, votes, weights)][:, -len(columns) :]
+        parts = np.split(table.astype(np.float32), np.cumsum(bags.sizes(index))[:-1])
+        for file, own in zip(files, parts, strict=True):
+            found[file] = pd.DataFrame(own, columns=columns, copy=False)
     return Output(output.scores), found

@@ -24,6 +24,15 @@ class _Chunk:
     pixels: np.ndarray | BaseException | None = None
 
 
+def _times_covered(shape: tuple[int, int], starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """By boxes from (x, y) to (x, y). Each is marked at its corners, and the marks are summed."""
+    (left, top), (right, bottom) = (np.clip(own, 0, shape[::-1]).T for own in (starts, ends))
+    corners = np.zeros((shape[0] + 1, shape[1] + 1), np.int32)
+    for y, x, sign in ((top, left, 1), (top, right, -1), (bottom, left, -1), (bottom, right, 1)):
+        np.add.at(corners, (y, x), np.int32(sign))
+    return corners.cumsum(0, np.int32).cumsum(1, np.int32)[:-1, :-1]
+
+
 class Cutter:
     """Serves each tile of `grids` once, to any thread, and frees a chunk after its last use.
 
@@ -43,8 +52,7 @@ class Cutter:
             margin = grid.decoded_margin_px * grid.reduction
             first = (grid.cells * grid.read_px - margin).clip(0) // chunk
             last = ((grid.cells + 1) * grid.read_px + margin - 1) // chunk
-            for (left, top), (right, bottom) in zip(first.tolist(), last.tolist(), strict=True):
-                uses[top : bottom + 1, left : right + 1] += 1
+            uses += _times_covered(shape, first, last + 1)
 
     def cut(self, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
         """Return (tiles, side, side, 3) uint8 RGB, and which of them are undamaged."""

@@ -9,6 +9,8 @@ def side_px(microns: float, mpp: float, least: int = 1) -> tuple[int, int]:
 
 
 def morph(mask: np.ndarray, operation: int, side: tuple[int, int]) -> np.ndarray:
+    if not mask.any():  # as on most slides, for ink
+        return mask
     shape = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, side)
     # Unpadded, closing would join tissue to the picture's edge wherever it comes near.
     margin = side[0] if operation == cv2.MORPH_CLOSE else 0

@@ -16,6 +16,7 @@ from coverslip.store.atomic import atomic
 from coverslip.store.versions import FORMAT_VERSION, require_readable
 
 _CHUNK_ROWS = 16
+_FOR_MAPS = ("key", "recipe", "tile_px", "mpp", "slide_mpp", "slide_size_px", "origin_px")
 
 
 @dataclass(frozen=True)
@@ -84,11 +85,10 @@ def read_features(path: str | Path) -> Features:
         return features_in(file)
 
 
-def read_places(path: Path) -> Features:
-    """All but the features themselves."""
-    with open_features(path) as file:
-        coords = file["coords"][()] if "coords" in file else None
-        return Features(np.empty((0, 0)), coords, attributes(file))
+def places_in(file: h5py.File) -> Features:
+    """All that a map needs, without the features themselves."""
+    coords = file["coords"][()] if "coords" in file else None
+    return Features(np.empty((0, 0)), coords, attributes(file, _FOR_MAPS))
 
 
 def stored_attributes(path: Path, *names: str) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """A command's output folder, which never overwrites or removes what Coverslip did not write."""
 
+import csv
+import io
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -7,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from coverslip.errors import CoverslipError, some
@@ -38,6 +41,16 @@ def to_csv(table: pd.DataFrame) -> str:
         if any(_NEEDS_GUARD.match(str(cell)) for cell in table[column].unique()):
             table[column] = table[column].map(guarded)
     return table.to_csv(index=False, lineterminator="\n")
+
+
+def numbers_to_csv(columns: dict[str, np.ndarray]) -> bytes:
+    """Many times faster than pandas, for a row a tile."""
+    import pyarrow.csv
+
+    options = pyarrow.csv.WriteOptions(include_header=False)
+    pyarrow.csv.write_csv(pyarrow.table(columns), body := io.BytesIO(), options)
+    csv.writer(head := io.StringIO(), lineterminator="\n").writerow(columns)
+    return head.getvalue().encode(errors="backslashreplace") + body.getvalue()
 
 
 def file_name(text: str) -> str:

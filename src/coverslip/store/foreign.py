@@ -9,7 +9,14 @@ import h5py
 import numpy as np
 
 from coverslip.errors import FileError
-from coverslip.store.features import Features, attributes, open_features, open_hdf5
+from coverslip.store.features import (
+    Features,
+    attributes,
+    is_ours,
+    open_features,
+    open_hdf5,
+    places_in,
+)
 
 FEATURE_SUFFIXES = frozenset({".h5", ".hdf5", ".pt"})
 _DATASETS = ("features", "feats")
@@ -51,12 +58,13 @@ def _stamp(file: h5py.File, coords: np.ndarray | None) -> tuple[np.ndarray | Non
     return coords, facts | ({"scale": f"{float(side):g} µm"} if side else {})
 
 
-def from_hdf5(file: h5py.File) -> Features:
+def from_hdf5(file: h5py.File, *, places_only: bool = False) -> Features:
     """CLAM's, TRIDENT's or STAMP's. `attrs` has a `recipe`, and `coords_are` in words."""
     name = next(
         (name for name in _DATASETS if isinstance(file.get(name), h5py.Dataset)), "features"
     )
-    features, coords = file[name][()], file["coords"][()] if "coords" in file else None
+    stored, coords = file[name], file["coords"][()] if "coords" in file else None
+    features = np.empty((*stored.shape[:-1], 0)) if places_only else stored[()]
     if coords is not None and coords.shape != (*features.shape[:-1], 2):
         coords = None
     if "augmented" in file:  # early STAMP stores altered copies of each tile too
@@ -99,6 +107,14 @@ def from_tensor(path: Path, features: np.ndarray) -> Features:
     if coords is not None and coords.shape != (len(features), 2):
         raise FileError(f"{index}: does not list the tiles of {path.name}. Extract them again.")
     return Features(features, coords, {"recipe": recipe, "coords_are": "centre_px"})
+
+
+def read_places(path: Path) -> Features | None:
+    """Any tool's coordinates and attributes. None if the file must be read whole."""
+    if path.suffix.lower() == ".pt":
+        return None
+    with open_features(path) as file:
+        return places_in(file) if is_ours(file) else from_hdf5(file, places_only=True)
 
 
 def read_rows(
