@@ -166,6 +166,10 @@ def test_a_planted_effect_at_the_front_is_found_from_slides_to_ratio(model, tmp_
         'front_50um", "iel_whole_12um"': 'front_20um", "eosinophil_centre_20um"',
     }.items():
         text = text.replace(old, new)
+    for right, wrong in (("recurrence_", "relapse_"), ("eosinophil_front", "neutrophil_front")):
+        study.write_text(text.replace(right, wrong))
+        assert f"no column '{wrong}" in cli("run", study).stderr
+    assert not (tmp_path / "results").exists()
     study.write_text(text)
     done = cli("run", study)
     assert done.exit_code == 0, done.stderr

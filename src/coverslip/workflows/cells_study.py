@@ -6,7 +6,10 @@ from typing import Any
 
 import pandas as pd
 
-from coverslip.errors import CoverslipError
+from coverslip.cells.published import find_model
+from coverslip.cohort.table import loosely
+from coverslip.errors import CoverslipError, some
+from coverslip.ledger import Ledger
 from coverslip.settings.cells import DetectSettings, ScoreSettings
 from coverslip.settings.commands import PredictSettings
 from coverslip.settings.options import Options, listed
@@ -16,6 +19,7 @@ from coverslip.workflows.cells_detect import detect_cells
 from coverslip.workflows.cells_score import score_cells
 from coverslip.workflows.outcomes import OutcomeResult, outcomes
 from coverslip.workflows.predict import predict
+from coverslip.workflows.requests import parse_request, read_tables
 
 _STEPS: dict[str, type[Options]] = {
     "regions": PredictSettings,
@@ -23,6 +27,7 @@ _STEPS: dict[str, type[Options]] = {
     "score": ScoreSettings,
     "outcomes": OutcomeSettings,
 }
+_OTHER_SCORES = ("iel", "lymphoid_aggregates", "lymph_nodes", "tumour_cells", "slides", "patient")
 
 
 def _steps(values: dict[str, Any], path: Path) -> dict[str, dict[str, Any]]:
@@ -45,15 +50,29 @@ def _steps(values: dict[str, Any], path: Path) -> dict[str, dict[str, Any]]:
     return steps
 
 
+def _require_columns(options: dict[str, Any], classes: list[str]) -> None:
+    """A mistyped column would otherwise show only after days of finding nuclei."""
+    request = parse_request(OutcomeSettings, None, options.pop("table"), options)
+    table = read_tables(request, Ledger(silent=True))
+    assert table
+    from_scores = tuple(map(loosely, (*classes, *_OTHER_SCORES)))
+    for name in request.settings.named_columns:
+        if not loosely(name).startswith(from_scores):
+            table.find(name, f"in [outcomes]; the model finds {some(classes, 12)}")
+
+
 def run_cells_study(values: dict[str, Any], path: Path) -> OutcomeResult:
     steps = _steps(values, path)
     score, last = steps["score"], steps["outcomes"]
-    earlier: list[Any] = [detect_cells(**steps["detect"])]
-    if "regions" in steps:
+    model = find_model(DetectSettings.parse(steps["detect"]).model)
+    _require_columns(dict(last), model.card.classes)
+    earlier: list[Any] = []
+    if "regions" in steps:  # the quicker step, so its faults show sooner
         earlier.append(predict(**steps["regions"]))
         score["regions"] = [earlier[-1].out / "maps", *listed(score.get("regions", []))]
+    earlier.append(detect_cells(**steps["detect"]))
     # Its cells know their scale.
-    earlier.append(score_cells(**score | {"source": earlier[0].out, "mpp_column": None}))
+    earlier.append(score_cells(**score | {"source": earlier[-1].out, "mpp_column": None}))
     tables = [*listed(last.pop("table")), earlier[-1].out / "patients.csv"]
     result = outcomes(tables, **{"collapse": True} | last)
     excluded = pd.concat([own.excluded for own in (*earlier, result)]).drop_duplicates()
