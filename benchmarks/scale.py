@@ -68,22 +68,13 @@ def seconds_to_open(page):
 
 def many(counts=(1000, 10_000)):
     stages = "opening", "embedding", "training", "reporting"
-    header(
-        "run, in seconds",
-        "",
-        "slides",
-        "all",
-        *stages,
-        "peak MB",
-        "open files",
-        "page, MB",
-        "opens",
-    )
+    facts = "peak MB", "open files", "page, MB", "opens", "a rerun reaches training"
+    header("run, in seconds", "slides", "all", *stages, *facts)
     for folder in map(small_slides, counts):
         shutil.rmtree(folder / "out", ignore_errors=True)
         os.environ["XDG_CACHE_HOME"] = str(folder / "out/.cache")
-        for name in ("first", "rerun"):
-            found = measure("many", folder=folder)
-            times = found["process_s"], *(found["seconds_by_stage"][own] for own in stages)
-            page = found["page_mb"], seconds_to_open(folder / "out/report.html")
-            row(name, folder.name[5:], *times, round(found["peak_mb"]), found["files"], *page)
+        found = measure("many", folder=folder)
+        times = found["process_s"], *(found["seconds_by_stage"][own] for own in stages)
+        page = found["page_mb"], seconds_to_open(folder / "out/report.html")
+        again = measure("many", folder=folder, until_training=True)["process_s"]
+        row(folder.name[5:], *times, round(found["peak_mb"]), found["files"], *page, again)

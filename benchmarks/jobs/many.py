@@ -1,6 +1,7 @@
 """`run` on many small slides, with a tiny random network so that all else shows."""
 
 import json
+import os
 import sys
 import threading
 import time
@@ -9,7 +10,7 @@ from pathlib import Path
 import psutil
 import torch
 
-import coverslip
+import coverslip.workflows.run
 
 job, open_files = json.loads(sys.argv[1]), [0]
 folder = Path(job["folder"])
@@ -21,6 +22,13 @@ def watch():
         time.sleep(0.1)
 
 
+def stop(*_):
+    print("{}", flush=True)
+    os._exit(0)
+
+
+if job.get("until_training"):
+    coverslip.workflows.run.compare = stop
 torch.manual_seed(0)
 layers = torch.nn.Conv2d(3, 64, 8, 8), torch.nn.ReLU(), torch.nn.AdaptiveAvgPool2d(1)
 network = torch.nn.Sequential(*layers, torch.nn.Flatten())

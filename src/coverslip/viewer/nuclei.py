@@ -1,6 +1,9 @@
 """A slide's nuclei as picture tiles: dots from afar, and outlines from near."""
 
+import threading
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -15,18 +18,20 @@ _OUTLINED_UP_TO_MPP, _DOT_UM, _REACH_UM = 1.1, 6, 40
 class NucleiLayer:
     def __init__(self, path: Path, layer: Layer, mpp: float) -> None:
         with open_cells(path) as file:
-            table = file.read(["x", "y", "class", "outline"])
+            table = file.read(["x", "y", "class"])
         x, y = (table[axis].to_numpy() for axis in "xy")
         self._rows, self._mpp = np.argsort(y), mpp
-        self._x, self._y, self._outlines = x[self._rows], y[self._rows], table["outline"]
+        self._x, self._y = x[self._rows], y[self._rows]
+        self._path, self._reading = path, threading.Lock()
         classes = table["class"].combine_chunks().dictionary_encode()
         colours = layer.colours(classes.dictionary.to_numpy(zero_copy_only=False))
         self._colours = colours.view(np.uint32)[classes.indices.to_numpy()[self._rows], 0]
-        self._ends = np.cumsum([len(chunk) for chunk in self._outlines.chunks])
 
-    def _outline(self, row: int) -> bytes:
-        chunk = int(np.searchsorted(self._ends, row, "right"))
-        return self._outlines.chunk(chunk)[row - (self._ends[chunk - 1] if chunk else 0)].as_py()
+    @cached_property
+    def _outlines(self) -> Any:
+        """Most of the file, which the view of a whole slide does not need."""
+        with open_cells(self._path) as file:
+            return file.read(["outline"])["outline"]
 
     def paint(self, box: tuple[int, ...], side_px: int) -> np.ndarray:
         left, top, span, _ = box
@@ -37,7 +42,9 @@ class NucleiLayer:
         )
         if step * self._mpp <= _OUTLINED_UP_TO_MPP:
             picture = np.zeros((side_px, side_px, 4), np.uint8)
-            shapes = shapely.from_wkb([self._outline(row) for row in self._rows[near]])
+            with self._reading:
+                outlines = self._outlines
+            shapes = shapely.from_wkb([outlines[row].as_py() for row in self._rows[near].tolist()])
             for shape, colour in zip(
                 shapes, self._colours[near, None].view(np.uint8).tolist(), strict=True
             ):
