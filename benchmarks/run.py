@@ -22,11 +22,10 @@ ACCURACY = [
 ]
 # Each of these has the machine to itself. Some need the model of `cells.accuracy`.
 SPEED = [
-    *("embedding.reading", "embedding.encoders", "embedding.memory", "embedding.stain"),
-    *("embedding.tissue", "training.speed", "training.memory", "probes.speed", "probes.memory"),
-    *("cells.detect", "cells.post_processing", "robustness.speed", "viewer.speed"),
-    *("commands.start", "commands.every_command", "scale.cluster", "scale.many"),
-    "slide_encoders.speed",
+    *("commands.start", "commands.every_command", "embedding.reading", "embedding.encoders"),
+    *("training.speed", "probes.speed", "viewer.speed", "cells.detect", "cells.post_processing"),
+    *("robustness.speed", "scale.many", "embedding.memory", "embedding.stain", "embedding.tissue"),
+    *("training.memory", "probes.memory", "slide_encoders.speed", "scale.cluster"),
 ]
 
 
