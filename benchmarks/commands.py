@@ -123,10 +123,11 @@ def train(folder, size):
 
 def evaluate(folder, size):
     real = data_folder() / "nuclei/consep"
-    for name in ("images", "instances", "classes"):
-        (folder / name).symlink_to(real / name)
-    index = pd.read_csv(real / "index.csv").query("split == 'test'")
-    index[:size].to_csv(folder / "index.csv", index=False)
+    index = pd.read_csv(real / "index.csv").query("split == 'test'")[:size]
+    index.to_csv(folder / "index.csv", index=False)
+    for file in (file for name in index["name"] for file in real.glob(f"*/{name}.*")):
+        (folder / file.parent.name).mkdir(exist_ok=True)
+        (folder / file.relative_to(real)).symlink_to(file)
     return "evaluate_cells", [folder], {"model": MODEL, "views": 1}
 
 
