@@ -14,7 +14,7 @@ from playwright.sync_api import sync_playwright
 from pyramids import TEXTURES, WORK, data_folder, slide
 
 
-def cluster(tiles=3000):
+def cluster(tiles=2000):
     """Whole commands, with the start of Python and of Ray."""
     folder, cores = WORK / "cluster", sorted(os.sched_getaffinity(0))
     (folder / "slides").mkdir(parents=True, exist_ok=True)

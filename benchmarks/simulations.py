@@ -10,7 +10,7 @@ import torch
 from measure import header, row
 
 from coverslip.cohort.targets import Target
-from coverslip.features.feature_set import FeatureSet
+from coverslip.learn.bags import bags_in_memory
 from coverslip.learn.registry import linear_model_for
 from coverslip.learn.splits import make_splits
 from coverslip.learn.validation import validate
@@ -19,7 +19,6 @@ from coverslip.report.tables import risk_summary
 from coverslip.runtime.seat import Seat
 from coverslip.settings.study import Study
 from coverslip.stats.comparisons import difference
-from coverslip.store.features import Features
 
 PATIENTS, TILES, WIDTH = 100, 8, 20
 WITH_POWER = 200
@@ -43,10 +42,9 @@ def draw_target(kind, rng):
 def draw_features(rng, signal):
     bags = rng.normal(size=(PATIENTS, TILES, WIDTH)).astype(np.float32)
     bags[:, :, 0] += np.reshape(signal, (-1, 1))
-    read = lambda number: Features(bags[number], None, {})  # noqa: E731
-    return FeatureSet(
-        {"encoder": "noise"}, dict(zip(NAMES, range(PATIENTS), strict=True)), read=read
-    )
+    features = bags_in_memory(dict(zip(NAMES, bags, strict=True)), []).features
+    features.recipe["encoder"] = "noise"
+    return features
 
 
 def one_cohort(kind, model, seed):

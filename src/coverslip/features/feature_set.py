@@ -65,7 +65,7 @@ class FeatureSet:
     def places(self, sample: str) -> Features:
         """For its coordinates and attributes. The features may be left out."""
         path, key = self.files[sample], self.keys.get(sample)
-        stored = read_places(path)
+        stored = read_places(path) if path.is_file() else None  # bags may be in memory alone
         return stored if stored and key in (None, stored.attrs.get("key")) else self.read(path)
 
     def rows(self, sample: str, rows: np.ndarray) -> np.ndarray:

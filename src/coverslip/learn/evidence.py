@@ -35,8 +35,8 @@ def _evidence(predictor: Predictor, votes: np.ndarray, weights: np.ndarray) -> n
 
 
 def _has_positions(bags: Bags) -> bool:
-    first = bags.features.files.get(bags.files[0][0])
-    return first is not None and bags.features.read(first).coords is not None
+    first = bags.files[0][0]
+    return first in bags.features.files and bags.features.places(first).coords is not None
 
 
 def predict_with_tiles(
